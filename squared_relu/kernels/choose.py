@@ -70,6 +70,21 @@ def choose_block(weights: Weights, backend: str) -> Route:
 
 def choose_down(rows: Tensor, backend: str) -> Route:
     """The route of the down projection alone."""
+    plain = rows.is_cpu and rows.dtype is torch.float32 and rows.is_contiguous()
+    if plain and backend in ("auto", "numba"):
+        return functools.partial(_down_on_cpu, rows, backend)
+    return _general_down(rows, backend)
+
+
+def _down_on_cpu(rows: Tensor, backend: str, h: Tensor) -> Tensor:
+    """A lone token goes straight to the kernel, as in a block."""
+    hidden, width = rows.shape
+    if h.numel() == hidden and hidden and width:
+        return kernels("cpu").down(h, rows)
+    return _general_down(rows, backend)(h)
+
+
+def _general_down(rows: Tensor, backend: str) -> Route:
     rows = rows if backend == "auto" else rows.contiguous()
     return _route(backend_for(backend, rows.device).down, backend, rows, rows)
 

@@ -4,6 +4,7 @@ Tensors go in as bare addresses. The weights that stream through the cache push 
 out of it, so here each call into PyTorch costs 5 to 15 µs, in a block that may take only 200.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -15,10 +16,10 @@ from .simd import STAND_INS
 
 
 def down(h: Tensor, rows: Tensor) -> Tensor:
-    """See `reference.down`."""
+    """See `reference.down`, but `h` may have any shape (..., hidden)."""
     h = h if h.dtype is torch.float32 else h.float()
-    (tokens, hidden), width = h.shape, rows.shape[1]
-    out = h.new_empty((tokens, width))
+    batch, (hidden, width) = tuple(h.shape)[:-1], rows.shape
+    out, tokens = h.new_empty(*batch, width), math.prod(batch)
     like, at = STAND_INS[rows.dtype], (h.data_ptr(), rows.data_ptr(), out.data_ptr())
     threads.run(loops.down, tokens * hidden * width, tokens, hidden, width, like, *at)
     return out

@@ -1,9 +1,10 @@
 """The loops of the CPU kernel, compiled by Numba on first use and cached on disk.
 
 Each thread takes a share of the neurons and lists the rows that a token needs. It cuts the list
-into four streams and walks them side by side, prefetching a little ahead in each, which keeps
-the memory bus busy although the rows lie scattered. A batch goes through the rows in tiles that
-fit in cache, so a row that several tokens need is fetched from memory once.
+into streams, four for dot products and eight for sums of rows, and walks them side by side. It
+prefetches a little ahead in each, which keeps the memory bus busy although the rows lie scattered.
+A batch goes through the rows in tiles that fit in cache, so a row that several tokens need is
+fetched from memory once.
 
 `fastmath` stays off, because it would let the compiler assume that there is no NaN.
 """
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numba import carray, prange
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, ndarray
 
 from . import simd
@@ -28,36 +30,49 @@ Four = tuple[int, int, int, int]
 def add_rows(h: ndarray, rows: ndarray, live: ndarray, out: ndarray, first: int, end: int) -> None:
     """Add `h[token, j] * rows[j]` to `out[token]`, for `j` in `live` and tokens `first:end`."""
     width = rows.shape[1]
-    whole, steps = width - width % LANES, len(live) // 4
-    route = legs(rows)
+    whole, steps = width - width % LANES, len(live) // 8
+    route, half = legs(rows, simd.AHEAD_BYTES // 2), 4 * steps
     for step in range(steps):
-        a, b, c, d = one_from_each(live, step, steps)
+        now = one_from_each(live, step, steps), one_from_each(live, step + half, steps)
         for start, stop, steps_on, shift in route:
             coming = one_from_each(live, step + steps_on, steps)
+            later = one_from_each(live, step + steps_on + half, steps)
             for column in range(start, stop, LANES):
                 prefetch_four(rows, coming, column + shift)
-                row_a, row_b = load(rows, a, column), load(rows, b, column)
-                row_c, row_d = load(rows, c, column), load(rows, d, column)
-                for token in range(first, end):
-                    sums = fma(splat(load_one(h, token, a)), row_a, load(out, token, column))
-                    sums = fma(splat(load_one(h, token, b)), row_b, sums)
-                    sums = fma(splat(load_one(h, token, c)), row_c, sums)
-                    store(out, token, column, fma(splat(load_one(h, token, d)), row_d, sums))
+                add_four(h, rows, now[0], column, out, first, end)
+                prefetch_four(rows, later, column + shift)
+                add_four(h, rows, now[1], column, out, first, end)
+    rest = live[8 * steps :]
     for token in range(first, end):  # the rows and columns that are left over
-        for j in live[4 * steps :]:
-            for column in range(0, whole, LANES):
-                sums = load(out, token, column)
-                store(out, token, column, fma(splat(h[token, j]), load(rows, j, column), sums))
+        for column in range(0, whole if len(rest) else 0, LANES):
+            sums = load(out, token, column)
+            for j in rest:
+                sums = fma(splat(load_one(h, token, j)), load(rows, j, column), sums)
+            store(out, token, column, sums)
         for column in range(whole, width):
             for j in live:
                 out[token, column] += h[token, j] * load_one(rows, j, column)
 
 
 @inner
+def add_four(
+    h: ndarray, rows: ndarray, four: Four, column: int, out: ndarray, first: int, end: int
+) -> None:
+    a, b, c, d = four
+    row_a, row_b = load(rows, a, column), load(rows, b, column)
+    row_c, row_d = load(rows, c, column), load(rows, d, column)
+    for token in range(first, end):
+        sums = fma(splat(load_one(h, token, a)), row_a, load(out, token, column))
+        sums = fma(splat(load_one(h, token, b)), row_b, sums)
+        sums = fma(splat(load_one(h, token, c)), row_c, sums)
+        store(out, token, column, fma(splat(load_one(h, token, d)), row_d, sums))
+
+
+@inner
 def dot_rows(x: ndarray, matrix: ndarray, wanted: ndarray, out: ndarray, token: int) -> None:
     """Set `out[token, j]` to `matrix[j] · x[token]`, for each `j` in `wanted`."""
     width = matrix.shape[1]
-    steps, route = (len(wanted) + 3) // 4, legs(matrix)
+    steps, route = (len(wanted) + 3) // 4, legs(matrix, simd.AHEAD_BYTES)
     for step in range(steps):
         a, b, c, d = one_from_each(wanted, step, steps)
         sum_a = sum_b = sum_c = sum_d = simd.zero_sums(x)
@@ -112,14 +127,14 @@ def one_from_each(items: ndarray, step: int, steps: int) -> Four:
 
 
 @inner
-def legs(matrix: ndarray) -> tuple[Four, Four]:
+def legs(matrix: ndarray, ahead_bytes: int) -> tuple[Four, Four]:
     """Each row is walked in two legs: (start, stop, steps on, columns on) says what they prefetch.
 
     The first prefetches further along the same rows. The second, near the rows' end, prefetches
     the start of the next step's. Short rows look several steps on.
     """
     whole = matrix.shape[1] - matrix.shape[1] % LANES
-    steps_on, ahead = divmod(simd.AHEAD_BYTES // matrix.itemsize, max(whole, 1))
+    steps_on, ahead = divmod(ahead_bytes // matrix.itemsize, max(whole, 1))
     turn = whole - ahead
     return (0, turn, steps_on, ahead), (turn, whole, steps_on + 1, -turn)
 
@@ -135,10 +150,15 @@ def prefetch_four(matrix: ndarray, rows: Four, column: int) -> None:
 @inner
 def nonzero(h: ndarray, token: int, start: int, stop: int, found: ndarray) -> Any:
     """List in `found` the neurons from `start` to `stop` where `h[token]` is not zero."""
-    count = np.uintp(0)
-    for j in range(start, stop):
+    count, rest = np.uintp(0), stop - (stop - start) % LANES
+    for first in range(start, rest, LANES):
+        bits = simd.nonzero_bits(h, token, first)
+        while bits:
+            found[count] = first + np.intp(trailing_zeros(bits))
+            count, bits = count + np.uintp(1), bits & (bits - 1)
+    for j in range(rest, stop):
         found[count] = j
-        count += np.uintp(load_one(h, token, j) != 0)  # true for NaN; no branch to mispredict
+        count += np.uintp(load_one(h, token, j) != 0)  # true for NaN
     return np.intp(count)
 
 

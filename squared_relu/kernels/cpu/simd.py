@@ -21,7 +21,7 @@ CACHE_LINE = 64
 _TRIPLE, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Four dot products of 32 lanes would take every register of AVX2 or NEON, and spill to memory.
 SUM_LANES = LANES if "+avx512f" in _FEATURES else LANES // 2
-# How far ahead to prefetch: the best that we measured on AMD's Zen 3, and on an Intel Xeon.
+# How far ahead four streams prefetch: the best that we measured on AMD's Zen 3, and on a Xeon.
 AHEAD_BYTES = 768 if _PROCESSOR.startswith("znver") else 1536
 
 # A value of the NumPy type that stands for each torch dtype. The 16-bit floats travel as bits.
@@ -120,6 +120,18 @@ def load_one(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         return _widen(builder, value, matrix.dtype)
 
     return types.float32(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def nonzero_bits(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """A bit for each lane that `load` would read, which is set unless that is zero. NaN sets it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = _widen(builder, _stored(context, builder, matrix, args), matrix.dtype)
+        bits = builder.bitcast(builder.fcmp_unordered("!=", values, _FLOATS(None)), _I32)
+        return builder.zext(bits, context.get_value_type(types.int64))
+
+    return types.int64(matrix, types.intp, types.intp), emit
 
 
 @intrinsic
