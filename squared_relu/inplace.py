@@ -27,6 +27,15 @@ class Projected:
         self.layer, self.given, self.x = layer, x, x.clone()  # the owner may go on to edit `x`
         self.fused, self.prepared = fused, fused._current()
         self.modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+        self.version = None if x.is_inference() else x._version
+
+    def same_input(self, other: "Projected") -> bool:
+        """One tensor, with no edit in between. On a GPU, comparing values would wait for it."""
+        if self.given is not other.given:
+            return False
+        if self.x.is_cpu:
+            return torch.equal(self.x, other.x)
+        return self.version is not None and self.version == other.version
 
     def compute(self) -> Tensor:
         if self.fused._current() is not self.prepared:
@@ -146,8 +155,8 @@ class SparseDown(nn.Module):
             return None
         up, _, *gate = self._layers
         parts = [part for part in (form.first, form.second) if part]
-        alike = [part.layer for part in parts] == [*gate, up] and parts[0].given is parts[-1].given
-        return parts[0].x if alike else None
+        alike = [part.layer for part in parts] == [*gate, up]
+        return parts[0].x if alike and all(map(parts[0].same_input, parts[1:])) else None
 
     def extra_repr(self) -> str:
         return f"backend={self.backend!r}"

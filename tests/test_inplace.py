@@ -35,6 +35,12 @@ def edits_its_input(m, x):
     return m.c(h) if x.mul_(2) is None else x + m.c(h)
 
 
+def edits_between_projections(m, x):
+    x = x.clone()
+    gate = m.a(x).relu()
+    return m.c(gate * m.b(x.mul_(2)))
+
+
 @torch.inference_mode()
 def squares_in_place(m, x):
     h = m.a(x)
@@ -76,6 +82,7 @@ CHANGEABLE = {  # what a probe on three small tokens sees is not what they alway
 }
 STEPS = FUSED | DOWN_ONLY | CHANGEABLE
 STEPS |= {
+    "edits between": edits_between_projections,
     "square first": lambda m, x: m.c(m.a(x).square().relu()),
     "keeps them": lambda m, x: m.cache.kept[0].append(h := m.a(x).relu()) or m.c(h),
 }
@@ -103,6 +110,15 @@ def test_dead_rows_are_not_read(steps):
     dead = dense.a(x)[0] <= 0
     model.c.weight[:, dead] = model.b.weight[dead] = torch.nan
     assert_close(model(x), dense(x))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_edit_between_the_gate_and_the_value_is_seen(mode, device):
+    dense, x = Mine("edits between").to(device).eval(), torch.randn(1, 16, device=device)
+    model = sparsify(copy.deepcopy(dense), backend="numba" if x.is_cpu else "triton")
+    with mode():
+        assert_close(model(x), dense(x))
 
 
 def test_a_square_before_the_relu_is_no_relu2():
