@@ -141,8 +141,8 @@ def _inputs(model: Any, batch: list[list[int]]) -> dict[str, torch.Tensor]:
     inputs = {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
     if model.config.is_encoder_decoder:
         output = model.generate(**inputs, max_new_tokens=16, num_beams=1, do_sample=False)[:, :-1]
-        ends = torch.tensor(model.generation_config.eos_token_id or [], device=model.device)
-        ended = torch.isin(output, ends)
+        ends = model.generation_config.eos_token_id
+        ended = torch.isin(output, output.new_tensor([] if ends is None else ends))
         ended[:, 0] = False  # some models also start with their end token
         inputs["decoder_input_ids"] = output
         inputs["decoder_attention_mask"] = (ended.cumsum(1) == 0).long()

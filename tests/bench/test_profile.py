@@ -37,6 +37,15 @@ def test_padding_changes_nothing(family, tokenizer, monkeypatch):
     assert (padded.zeros > 0.3) == (family in ("t5", "opt", "persimmon"))
 
 
+def test_a_translation_may_end_with_token_zero(tokenizer, monkeypatch):
+    model, written = tiny("t5"), torch.tensor([[1, 5, 0, 1, 1, 1]])  # start, a word, end, padding
+    model.generation_config.eos_token_id = 0
+    monkeypatch.setattr(model, "generate", lambda **_: written)
+    padded = profile(model, tokenizer, "a b c")
+    written = written[:, :3]
+    assert profile(model, tokenizer, "a b c").zeros == padded.zeros
+
+
 def test_the_limits_follow_from_the_bytes(tokenizer):
     found = profile(tiny("arcee"), tokenizer, TEXT)
     assert found.block_limit == pytest.approx(2 / (2 - found.zeros))
