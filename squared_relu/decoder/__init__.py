@@ -56,11 +56,12 @@ class Decoder:
     def generate(self, input_ids: Tensor, max_new_tokens: int = 48, **settings: Any) -> Tensor:
         """What the model's own `generate` returns, for `input_ids` of shape (batch, length).
 
-        `attention_mask` marks the padding of a batch, and each row gets the tokens that it would
+        `attention_mask` marks the padding of a batch, and each row gets the logits that it would
         get alone. Decoding is greedy unless `do_sample`, `temperature`, `top_k`, `top_p` or `seed`
-        is given, or the model's `generation_config` asks for sampling. There is no `top_k` unless
-        one is set. `eos_token_id` and `pad_token_id` work as usual. Any other setting that would
-        change the tokens, here or in that config, raises an error that names it.
+        is given, or the model's `generation_config` asks for sampling. A seed fixes the samples of
+        a whole batch, so a row's depend on the others. There is no `top_k` unless one is set.
+        `eos_token_id` and `pad_token_id` work as usual. Any other setting that would change the
+        tokens, here or in that config, raises an error that names it.
         """
         generation, ids = self.stream(input_ids, max_new_tokens, **settings), _ids(input_ids)
         start = torch.full((len(ids), 1), generation.settings.start or 0) if self.encoder else ids

@@ -23,6 +23,8 @@ def read_model(model: Any, store: Store) -> Model:
             f"the decoder takes transformers' {', '.join(CLASSES)}, and not a {kind.__name__}; "
             "merge any adapter first, or use `sparsify` with the model's own generate"
         )
+    if getattr(model.config, "is_causal", True) is not True:
+        raise ValueError("a token here sees only those before it, but the config sets is_causal")
     with torch.device("meta"):
         stock = kind(copy.deepcopy(model.config))
     for name, expected in stock.named_modules():

@@ -231,6 +231,8 @@ def test_other_models_are_refused():
         Decoder(tiny("gpt2", activation_function="mish"))
     with pytest.raises(ValueError, match="rope_type 'dynamic'"):
         Decoder(tiny("arcee", rope_parameters=YARN | {"rope_type": "dynamic"}))
+    with pytest.raises(ValueError, match="is_causal"):
+        Decoder(tiny("llama", is_causal=False))
     with pytest.raises(ValueError, match="'exact' or 'int8'"):
         Decoder(tiny("gpt2"), weights="int4")
 
