@@ -11,6 +11,7 @@ import torch
 
 from squared_relu.classroom import Lab
 from squared_relu.classroom.labs import kernel_checks, lab3, load_exercises
+from squared_relu.classroom.labs.comparing import difference
 from squared_relu.classroom.labs.exercises import assess
 from squared_relu.classroom.labs.pictures import draw
 from squared_relu.files import InputError
@@ -455,3 +456,10 @@ def test_a_lab_names_a_mistake_in_its_use():
         Lab("lab9")
     with pytest.raises(InputError, match="format version 2"):
         Lab("lab1", version=2)
+
+
+@pytest.mark.parametrize("special", [math.inf, -math.inf, math.nan])
+def test_a_special_value_must_match_and_loosens_no_other(special):
+    assert difference([special, 1.00001], [special, 1.0]) == ""
+    for wrong in [0, 1], [special, 99], [special, special]:
+        assert "differ" in difference(wrong, [special, 1.0])

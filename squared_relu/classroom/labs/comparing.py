@@ -67,9 +67,9 @@ def difference(actual: Any, expected: Any) -> str:
         return f"Expected a tensor or numbers, but got {type(actual).__name__}."
     if got.shape != want.shape:
         return f"Expected the shape {want.shape}, but got {got.shape}."
-    tolerance = 0.0 if isinstance(expected, int) else 1e-4 * abs(want).max(initial=0) + 1e-6
-    with np.errstate(all="ignore"):
-        wrong = ~(abs(got - want) <= tolerance)  # true for NaN
+    size = abs(want).max(initial=0, where=np.isfinite(want))
+    tolerance = 0.0 if isinstance(expected, int) else 1e-4 * size + 1e-6
+    wrong = ~np.isclose(got, want, rtol=0, atol=tolerance, equal_nan=True)
     if not wrong.any():
         return ""
     if want.size <= 12:
