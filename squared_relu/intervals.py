@@ -30,6 +30,8 @@ def paired(a: Sequence[float], b: Sequence[float], confidence: float = 0.95) -> 
 
 def critical_t(freedom: int, confidence: float = 0.95) -> float:
     """The t such that Student's distribution has `confidence` of its mass between -t and t."""
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence is a share between 0 and 1, such as 0.95, not {confidence}")
     # With t = √freedom · tan(angle), the angle has a density proportional to cos^(freedom - 1).
     edges = np.linspace(0, np.pi / 2, 10_001)
     mass = np.append(0, np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)))

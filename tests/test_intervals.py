@@ -39,3 +39,9 @@ def test_a_ratio_prints_two_digits_and_no_exponent():
     assert str(Ratio(4.4123, 0.99, 1234.0)) == "4.4 (0.99 to 1,200)"
     assert str(Ratio(1.04, 1.01, 1.07)) == "1.04 (1.01 to 1.07)"
     assert str(Ratio(2.0, 0.0000123, 12345678.0)) == "2.0 (0.000012 to 12,000,000)"
+
+
+@pytest.mark.parametrize("confidence", [0, 1, 95, math.nan])
+def test_a_confidence_is_a_share(confidence):
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        paired([1, 2], [0, 0], confidence)
