@@ -16,6 +16,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .finding import find_blocks, stacked_experts
 from .layers import sizes
 
+_Place = tuple[nn.Module, bool]  # the stack around a block, and whether time is its first axis
+
 
 def sparsity(h: Tensor, *, mask: Tensor | None = None) -> float:
     """The fraction of `h`, of shape (..., hidden), that is exactly zero.
@@ -37,7 +39,10 @@ class SparsityTracker:
     """The zeros that `track_sparsity` has seen since it began, or since `reset`.
 
     Set `mask`, of shape (batch, time), to leave padding out of the calls that follow. While it is
-    None, a Hugging Face model's own two-dimensional `attention_mask` is used.
+    None, a Hugging Face model's own two-dimensional `attention_mask` is used. A block may have
+    time as its first axis. With as many sequences as tokens the shapes cannot show that, and it is
+    known only of PyTorch's transformer layers, FSMT and XLNet; for another such model, give `mask`
+    transposed.
     """
 
     def __init__(self) -> None:
@@ -128,52 +133,52 @@ class SparsityTracker:
 
     @torch.no_grad()
     def _see(
-        self, counts: Tensor, stack: nn.Module, _: Any, args: Any, kwargs: Any, *out: Any
+        self, counts: Tensor, place: _Place, _: Any, args: Any, kwargs: Any, *out: Any
     ) -> None:
         """It adds in place and knows no name, so that `torch.compile` needs one graph for all."""
         h = next(iter((*out, *args, *kwargs.values())), None)
         if self._routing == "all" or not isinstance(h, Tensor) or _repeated():
             return
-        h, keep = self._tokens(h, stack)
+        h, keep = self._tokens(h, *place)
         fired = (h.bool() & keep[:, None]).sum(dim=0, dtype=torch.int32).to(counts.device)
         tokens = keep.sum().to(counts.device)
         total = tokens * len(fired)
-        for place, more in enumerate((total - fired.sum(), total, tokens)):
-            counts[place].add_(more)
+        for at, more in enumerate((total - fired.sum(), total, tokens)):
+            counts[at].add_(more)
         counts[3].add_(1)
         if len(counts) == 4 + len(fired):
             counts[4:].add_(fired)
 
     def _weigh(
-        self, calls: list[Any], stack: nn.Module, down: nn.Module, args: Any, kwargs: Any, *out: Any
+        self, calls: list[Any], place: _Place, down: nn.Module, args: Any, kwargs: Any, *out: Any
     ) -> None:
         """Note each token's mean size and whether it counts, or None for training with no graph."""
         h = next(iter((*out, *args, *kwargs.values())), None)
         if self._routing == "real" or not isinstance(h, Tensor):
             return
         if torch.is_grad_enabled():
-            h, keep = self._tokens(h, stack)
+            h, keep = self._tokens(h, *place)
             size = h.abs().mean(dim=1, dtype=torch.promote_types(h.dtype, torch.float32))
             if not _repeated():  # checkpointing needs the same steps again, and we do not
                 calls.append((size, keep))
         elif down.training:
             calls.append(None)
 
-    def _tokens(self, h: Tensor, stack: nn.Module) -> tuple[Tensor, Tensor]:
+    def _tokens(self, h: Tensor, stack: nn.Module, time_first: bool) -> tuple[Tensor, Tensor]:
         """`h` with one row for each token, and which of those count."""
         mask = None if self._routing or h.is_nested else self._mask_in(stack)  # which hold no pads
         h = torch.cat(h.unbind()) if h.is_nested else h
-        mask = None if mask is None else self._fit(mask, h.shape[:-1])
+        mask = None if mask is None else self._fit(mask, h.shape[:-1], time_first)
         h = h.reshape(-1, h.shape[-1])
         keep = h.new_ones(len(h)) if mask is None else mask.to(h.device).flatten()
         return h, keep != 0
 
-    def _fit(self, mask: Tensor, tokens: torch.Size) -> Tensor | None:
+    def _fit(self, mask: Tensor, tokens: torch.Size, time_first: bool) -> Tensor | None:
         """The mask in the order of a block's tokens, if we can tell what that is."""
+        if tokens == mask.shape[::-1] and (time_first or tokens != mask.shape):
+            return mask.T
         if tokens in (mask.shape, (mask.numel(),), (1, mask.numel())):
             return mask
-        if tokens == mask.shape[::-1]:  # time comes first
-            return mask.T
         if (
             self.mask is None
             and len(tokens) == 2
@@ -262,10 +267,11 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
             with torch.inference_mode(False):
                 counts = torch.zeros(4 + neurons, dtype=torch.int64, device=device)
             tracker._counts[name or kind] = counts
-            lookers = [_Hook(tracker._see, counts, stacks[name])]
+            place = stacks[name], _time_first(model.get_submodule(name), stacks[name])
+            lookers = [_Hook(tracker._see, counts, place)]
             if tracker._sizes is not None:
                 calls = tracker._sizes[name or kind] = []
-                lookers.append(_Hook(tracker._weigh, calls, stacks[name]))
+                lookers.append(_Hook(tracker._weigh, calls, place))
             if name in stacked:
                 keep(module.register_forward_pre_hook(_Hook(lambda name, *_: ran.add(name), name)))
             for look in lookers:
@@ -295,3 +301,9 @@ def _stack_around(model: nn.Module, name: str) -> nn.Module:
         if "input_ids" in inspect.signature(module.forward).parameters:
             return module
     return model
+
+
+def _time_first(block: nn.Module, stack: nn.Module) -> bool:
+    if isinstance(block, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
+        return not getattr(block.self_attn, "batch_first", False)
+    return type(stack).__module__.endswith((".modeling_fsmt", ".modeling_xlnet"))

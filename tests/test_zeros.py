@@ -66,6 +66,27 @@ def test_a_mask_of_ones_own():
     assert (tracker.overall, tracker.tokens) == (sparsity(block.activations(x[0])), {"FFN": 9})
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_as_many_sequences_as_tokens(batch_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 200, dropout=0, batch_first=batch_first)
+    x = torch.randn(3, 3, 8)
+    with track_sparsity(layer) as alone:
+        layer(x[0])
+    with track_sparsity(layer) as padded:
+        padded.mask = torch.tensor([[1, 1, 1], [0, 0, 0], [0, 0, 0]])
+        layer(x if batch_first else x.transpose(0, 1))
+    assert padded.zeros == alone.zeros
+
+
+def test_a_square_batch_in_a_model_that_puts_time_first():
+    model, ids = shrunk("fsmt").get_encoder(), torch.tensor([[5, 9, 30], [8, 4, 6], [7, 1, 1]])
+    with track_sparsity(model) as alone:
+        model(ids[:2]), model(ids[2:, :1])
+    with track_sparsity(model) as padded:
+        model(ids, attention_mask=ids != 1)
+    assert padded.zeros == alone.zeros
+
+
 @pytest.mark.parametrize("convert", [False, True])
 @pytest.mark.parametrize("family", CONVERTIBLE)
 def test_a_padded_batch_gives_the_unpadded_figure(family, convert):
