@@ -4,16 +4,16 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 from numpy import float32, intp, ndarray, uintp
 
 from ..kernels.cpu import loops
-from ..kernels.cpu.cache import inner, serial_entry
-from .products import bounds, every, linear, live_rows, product, threaded
+from ..kernels.cpu.cache import entry, inner
+from ..kernels.cpu.shares import in_shares
+from .products import bounds, every, linear, live_rows, product
 from .weights import GELU, RELU, RELU2, SILU, Attention, Block, Norm
 
 
-@serial_entry
+@entry
 def feed(shares: int, x: ndarray, block: Block) -> int:
     """The feed-forward block. Returns how many of its activations are not zero."""
     normed = normalise(x, block.norm)
@@ -30,7 +30,7 @@ def feed(shares: int, x: ndarray, block: Block) -> int:
     return count_live(h)
 
 
-@serial_entry
+@entry
 def attend(
     shares: int, x: ndarray, attention: Attention, cache: ndarray, places: ndarray, turns: ndarray
 ) -> None:
@@ -51,23 +51,12 @@ def attend(
                 for i in range(uintp(size)):
                     cache[sequence, kind, key_head, position, i] = head[i]
     mixed = np.zeros((len(x), heads * size), float32)
-    mix(shares, qkv, cache, places, attention.nearness, float32(attention.scaling), mixed)
+    mix(shares, (qkv, cache, places, attention.nearness, mixed), float32(attention.scaling))
     add(x, linear(shares, mixed, attention.out))
 
 
-@threaded
-def mix(
-    shares: int, qkv: ndarray, cache: ndarray, places: Any, nearness: Any, scaling: Any, out: Any
-) -> None:
-    if shares == 1:
-        mix_share(intp(0), shares, (qkv, cache, places, nearness, out), scaling)
-    else:
-        for share in prange(shares):
-            mix_share(intp(share), shares, (qkv, cache, places, nearness, out), scaling)
-
-
-@inner
-def mix_share(share: int, shares: int, arrays: Any, scaling: Any) -> None:
+@in_shares
+def mix(share: int, shares: int, arrays: Any, scaling: Any) -> None:
     """For a share of the heads, the values that each token sees, weighed by a softmax."""
     qkv, cache, places, nearness, out = arrays
     (_, _, key_heads, length, size), far, first = cache.shape, nearness.shape[1] // 2, intp(0)
@@ -106,7 +95,7 @@ def rotate(head: ndarray, turn: ndarray, eps: float) -> None:
             head[i] /= math.sqrt(squares / len(head) + eps)
 
 
-@serial_entry
+@entry
 def normalise(x: ndarray, norm: Norm) -> ndarray:
     out, dim = np.empty_like(x), x.shape[1]
     for token in range(len(x)):

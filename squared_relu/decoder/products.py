@@ -3,40 +3,28 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, prange, types
+from numba import types
 from numba.extending import overload
 from numpy import float32, intp, ndarray, uintp
 
 from ..kernels.cpu import loops
-from ..kernels.cpu.cache import inner, serial_entry
+from ..kernels.cpu.cache import entry, inner
 from ..kernels.cpu.integers import rounded, to_bounds
+from ..kernels.cpu.shares import in_shares
 from .weights import Matrix
 
 GROUP = 8  # tokens, which stay in the first-level cache while a tile of rows goes by
 
-threaded = njit(error_model="numpy", parallel=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-
-@inner
-def dots_share(share: int, shares: int, x: ndarray, values: ndarray, wanted: Any, out: Any) -> None:
+@in_shares
+def dots(share: int, shares: int, x: ndarray, values: ndarray, wanted: Any, out: Any) -> None:
+    """`out = x @ values.T`, but only where it is `wanted`."""
     start, stop = len(values) * share // shares, len(values) * (share + 1) // shares
     found, tile = np.empty(stop - start + 1, intp), loops.tile_rows(len(x), values)
     for first in range(start, stop, tile):
         for token in range(0, len(x), GROUP):
             few, last = slice(token, token + GROUP), min(first + tile, stop)
             loops.project(x[few], values, wanted[few], first, last, found, out[few])
-
-
-@threaded
-def dots(shares: int, x: ndarray, values: ndarray, wanted: ndarray) -> ndarray:
-    """`x @ values.T`, but only where it is `wanted`."""
-    out = np.empty(wanted.shape, float32)
-    if shares == 1:  # without waking the thread pool, which does not survive a fork
-        dots_share(intp(0), shares, x, values, wanted, out)
-    else:
-        for share in prange(shares):
-            dots_share(intp(share), shares, x, values, wanted, out)
-    return out
 
 
 @inner
@@ -62,17 +50,17 @@ def _operand(x: Any, values: Any) -> Any:
 @inner
 def product(shares: int, x: ndarray, matrix: Matrix, wanted: ndarray) -> ndarray:
     """The matrix's answer to `x` where it is `wanted`, and zero elsewhere."""
-    given, steps = operand(x, matrix.values)
-    out = dots(shares, given, matrix.values, wanted)
+    (given, steps), out = operand(x, matrix.values), np.empty(wanted.shape, float32)
+    dots(shares, given, matrix.values, wanted, out)
     for token in range(len(out)):
         step = steps[token, 0]
-        for j in range(uintp(out.shape[1])):
+        for j in range(uintp(wanted.shape[1])):
             z = out[token, j] * step * matrix.scale[j] + matrix.bias[j]
             out[token, j] = z if wanted[token, j] else float32(0)
     return out
 
 
-@serial_entry
+@entry
 def linear(shares: int, x: ndarray, matrix: Matrix) -> ndarray:
     return product(shares, x, matrix, every(x, matrix.values))
 
@@ -90,16 +78,16 @@ def live_rows(shares: int, h: ndarray, down: Matrix) -> ndarray:
     return out
 
 
-@serial_entry
+@entry
 def bounds(shares: int, x: ndarray, screen: Any) -> ndarray:
     """For each row that the screen is a copy of, a number that its product cannot pass."""
-    p, facts = rounded(x)
-    out = dots(shares, p, screen[0], every(x, screen[0]))
+    (p, facts), out = rounded(x), np.empty((len(x), len(screen[0])), float32)
+    dots(shares, p, screen[0], every(x, screen[0]), out)
     to_bounds(out, facts, screen[1:], intp(0), out.shape[1])
     return out
 
 
-@serial_entry
+@entry
 def chosen_rows(x: ndarray, values: ndarray, token: int, rows: ndarray) -> ndarray:
     """`values[rows] @ x[token]`."""
     out = np.empty((1, len(values)), float32)

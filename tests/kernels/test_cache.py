@@ -9,8 +9,6 @@ import pytest
 
 from squared_relu.kernels.cpu import cache, loops
 
-pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")  # it has no loop
-
 SOURCE = """
 from squared_relu.kernels.cpu.cache import entry
 

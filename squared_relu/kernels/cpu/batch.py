@@ -11,19 +11,19 @@ where `a, b = starts[i : i + 2]`.
 from typing import Any
 
 import numpy as np
-from numba import prange
 from numpy import float32, ndarray, uintp
 
 from . import simd
 from .cache import entry, inner
 from .loops import empty_sums
+from .shares import in_shares
 from .simd import LANES, dot, fma, load, load_one, splat, store, total
 
 BAND_BYTES = 384 * 1024  # most of a small second-level cache
 BAND_ROWS = BAND_BYTES // (4 * LANES)
 
 
-@inner
+@in_shares
 def count_share(share: int, shares: int, h: ndarray, counts: ndarray) -> None:
     for token in range(len(h) * share // shares, len(h) * (share + 1) // shares):
         count = np.int32(0)
@@ -35,14 +35,10 @@ def count_share(share: int, shares: int, h: ndarray, counts: ndarray) -> None:
 @entry
 def count(shares: int, h: ndarray, counts: ndarray) -> None:
     """How many of each token's activations are not zero."""
-    if shares == 1:  # without waking the thread pool, which does not survive a fork
-        count_share(np.intp(0), shares, h, counts)
-    else:
-        for share in prange(shares):
-            count_share(np.intp(share), shares, h, counts)
+    count_share(shares, h, counts)
 
 
-@inner
+@in_shares
 def pack_share(share: int, shares: int, h: ndarray, sparse: Any) -> None:
     starts, places, values = sparse
     found = np.empty(h.shape[1] + 1, np.uint32)
@@ -59,12 +55,7 @@ def pack_share(share: int, shares: int, h: ndarray, sparse: Any) -> None:
 @entry
 def pack(shares: int, h: ndarray, sparse: Any) -> None:
     """Fill the places and values of `sparse`, whose starts are known, from `h`."""
-    starts, places, values = sparse
-    if shares == 1:
-        pack_share(np.intp(0), shares, h, sparse)
-    else:
-        for share in prange(shares):
-            pack_share(np.intp(share), shares, h, (starts, places, values))
+    pack_share(shares, h, sparse)
 
 
 @entry
@@ -122,7 +113,7 @@ def fill(band: ndarray, dense: ndarray, turned: bool, corner: Any, size: Any) ->
             band[i, j] = 0
 
 
-@inner
+@in_shares
 def product_share(
     share: int, shares: int, sparse: Any, dense: ndarray, out: ndarray, turned: Any
 ) -> None:
@@ -161,17 +152,12 @@ def product_share(
 @entry
 def product(shares: int, sparse: Any, dense: ndarray, out: ndarray, turned: Any) -> None:
     """`out = sparse @ dense`. `turned` says whether `dense`, and `out`, are stored transposed."""
-    (starts, places, values), (first, second) = sparse, turned
-    cuts = cuts_at(starts, places, dense.shape[int(first)], BAND_ROWS)
-    if shares == 1:
-        product_share(np.intp(0), shares, (cuts, places, values), dense, out, turned)
-    else:
-        for share in prange(shares):
-            lists = cuts, places, values
-            product_share(np.intp(share), shares, lists, dense, out, (first, second))
+    starts, places, values = sparse
+    cuts = cuts_at(starts, places, dense.shape[int(turned[0])], BAND_ROWS)
+    product_share(shares, (cuts, places, values), dense, out, turned)
 
 
-@inner
+@in_shares
 def sampled_share(
     share: int, shares: int, sparse: Any, step: int, left: ndarray, right: ndarray, turned: bool
 ) -> None:
@@ -201,9 +187,4 @@ def sampled(shares: int, sparse: Any, left: ndarray, right: ndarray, turned: boo
     """Set the values of `sparse` to those of `left @ right.T`, and compute no other."""
     (starts, places, values), step = sparse, max(BAND_BYTES // (4 * left.shape[1]), 16)
     cuts = cuts_at(starts, places, right.shape[int(turned)], step)
-    if shares == 1:
-        sampled_share(np.intp(0), shares, (cuts, places, values), step, left, right, turned)
-    else:
-        for share in prange(shares):
-            lists = cuts, places, values
-            sampled_share(np.intp(share), shares, lists, step, left, right, turned)
+    sampled_share(shares, (cuts, places, values), step, left, right, turned)

@@ -18,12 +18,8 @@ inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 
 
 def entry(function: Callable[..., Any]) -> Any:
-    """For a function that Python calls, and that has a `prange`."""
-    return cached(njit(error_model="numpy", nogil=True, parallel=True)(function))
-
-
-def serial_entry(function: Callable[..., Any]) -> Any:
-    return cached(njit(error_model="numpy", nogil=True)(function))
+    """For a function that Python calls."""
+    return cached(njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function))
 
 
 class _OptionalCache(FunctionCache):

@@ -12,13 +12,14 @@ fetched from memory once.
 from typing import Any
 
 import numpy as np
-from numba import carray, prange
+from numba import carray
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, ndarray
 
 from . import simd
 from .cache import entry, inner
 from .integers import rounded, to_bounds
+from .shares import in_shares
 from .simd import LANES, dot, fma, load, load_one, prefetch, splat, store, total
 
 TILE_BYTES = 128 * 1024
@@ -289,12 +290,11 @@ def empty_sums(shares: int, tokens: int, width: int) -> ndarray:
     return room[skip : skip + size].reshape(shares, tokens, width)
 
 
-@inner
-def down_share(
-    share: int, h: ndarray, rows: ndarray, common: ndarray, found: ndarray, partial: ndarray
-) -> None:
+@in_shares
+def down_share(share: int, shares: int, h: ndarray, rows: ndarray, partial: ndarray) -> None:
     """One thread's part of `down`: its share of a lone token's live rows, or of the neurons."""
-    shares, hidden, first = len(partial), len(rows), np.intp(0)
+    hidden, first = len(rows), np.intp(0)
+    found = np.empty(hidden, np.intp)
     if len(h) == 1:
         count = nonzero(h, first, first, hidden, found)
         live = found[count * share // shares : count * (share + 1) // shares]
@@ -302,15 +302,15 @@ def down_share(
         add_rows(h, rows, live, partial[share], first, first + 1)
     else:
         start, stop = hidden * share // shares, hidden * (share + 1) // shares
-        accumulate(h, rows, start, stop, common, found, partial[share])
+        accumulate(h, rows, start, stop, np.empty((1, hidden), np.int8), found, partial[share])
 
 
-@inner
-def block_share(share: int, x: ndarray, kinds: Any, at: Any, room: Any) -> None:
+@in_shares
+def block_share(share: int, shares: int, x: ndarray, kinds: Any, at: Any, room: Any) -> None:
     """One thread's part of `block`: its neurons, from the screen to their rows of the output."""
     (squared, up_like, rows_like, value_like), (wanted, h, lists, partial) = kinds, room
     up_at, rows_at, value_at, bias_at, _, value_bias_at, q_at, scale_at, slack_at, offset_at = at
-    (shares, tokens, width), hidden, dim, like = partial.shape, h.shape[1], x.shape[1], float32(0)
+    (_, tokens, width), hidden, dim, like = partial.shape, h.shape[1], x.shape[1], float32(0)
     start, stop, found = hidden * share // shares, hidden * (share + 1) // shares, lists[share]
     for token in range(tokens):
         for j in range(np.uintp(start), np.uintp(stop)):
@@ -340,13 +340,8 @@ def down(
     """`out = h @ rows`. Every thread adds into sums of its own, which are added up at the end."""
     like = float32(0)
     h, rows = matrix_at(h_at, like, tokens, hidden), matrix_at(at, kind, hidden, width)
-    found, partial = np.empty((shares, hidden), np.intp), empty_sums(shares, tokens, width)
-    common = np.empty((1, hidden), np.int8)
-    if shares == 1:  # without waking the thread pool, which does not survive a fork
-        down_share(np.intp(0), h, rows, common, found[0], partial)
-    else:
-        for share in prange(shares):
-            down_share(np.intp(share), h, rows, common, found[share], partial)
+    partial = empty_sums(shares, tokens, width)
+    down_share(shares, h, rows, partial)
     no_bias = matrix_at(np.intp(0), like, 1, width)
     sum_shares(partial, no_bias, matrix_at(out_at, like, tokens, width))
 
@@ -358,11 +353,7 @@ def block(shares: int, tokens: int, x_at: int, out_at: int, sizes: Any, kinds: A
     x, out = matrix_at(x_at, like, tokens, dim), matrix_at(out_at, like, tokens, width)
     wanted, h = np.empty((tokens, hidden), np.int8), np.empty((tokens, hidden), float32)
     found, partial = np.empty((shares, hidden), np.intp), empty_sums(shares, tokens, width)
-    if shares == 1:
-        block_share(np.intp(0), x, kinds, at, (wanted, h, found, partial))
-    else:
-        for share in prange(shares):
-            block_share(np.intp(share), x, kinds, at, (wanted, h, found, partial))
+    block_share(shares, x, kinds, at, (wanted, h, found, partial))
     sum_shares(partial, matrix_at(down_bias_at, like, 1, width), out)
     fired = 0
     for token in range(tokens):
