@@ -106,7 +106,8 @@ def test(python: str) -> None:
     """Check lint and types, run every notebook, and test the package and the site."""
     run(python, "ruff", "check")
     run(python, "ruff", "format", "--check")
-    pytest = ("pytest", "--numprocesses=auto", "--maxprocesses=4")
+    workers = min((os.cpu_count() or 1) + 1, 4)  # one more, since a browser's tests often wait
+    pytest = ("pytest", f"--numprocesses={workers}")
     by_file = ("--dist=loadgroup", "--no-loadscope-reorder")  # as tests/conftest.py arranges them
     untimed = ("publishing", "run", *UNTIMED_CHAPTERS)
     with running(python, "mypy"), running(python, *untimed, **SHARING):

@@ -1,8 +1,10 @@
 import re
 import signal
+import warnings
 
 import pytest
 import torch
+from _pytest.runner import runtestprotocol
 from hypothesis import HealthCheck, settings
 
 import publishing  # noqa: F401, which makes nbformat quick to import
@@ -39,6 +41,23 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: (groups[item] != "numba", not LONGEST.match(groups[item])))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(groups[item]))
+
+
+def pytest_runtest_protocol(item, nextitem):
+    """Chromium itself crashes now and then. The test that it was in gets a new one, once."""
+    if "browser" not in item.fixturenames:
+        return None
+    place = {"nodeid": item.nodeid, "location": item.location}
+    item.ihook.pytest_runtest_logstart(**place)
+    reports = runtestprotocol(item, log=False, nextitem=nextitem)
+    if any(report.failed and "TargetClosedError" in report.longreprtext for report in reports):
+        warnings.warn(f"Chromium closed in {item.nodeid}, which ran again", stacklevel=1)
+        item.session._setupstate.teardown_exact(None)
+        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+    for report in reports:
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(**place)
+    return True
 
 
 @pytest.fixture(autouse=True)

@@ -120,6 +120,7 @@ def test_squares_in_float16_do_not_overflow(backend, device):
 def test_a_16_bit_result_is_the_float32_one_rounded_once(tokens, dim, hidden, dtype, device):
     x, weights = problem(tokens, dim, hidden, dtype, shift=0, device=device)
     h = (x.float() @ weights.up.float().T).relu()
+    h[:, 512:-1] *= torch.arange(hidden, device=device)[512:-1] % 16 == 0  # many chunks, but light
     for bias in (None, weights.down_bias):
         exact = h.double() @ weights.rows.double() + (0 if bias is None else bias)
         with trace() as t:
