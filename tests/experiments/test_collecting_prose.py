@@ -31,6 +31,8 @@ def decoding_phrases():
         f"storage gives {gain(T5, DENSE, 'screened vocabulary')}",
         f"together give {gain(T5, EXACT, DENSE, 2)}",
         f"is {gain(T5, EXACT, 'CTranslate2 float32')} as fast as CTranslate2",
+        f"alone leads by {gain(T5, 'lean loop', 'CTranslate2 float32')}",
+        f"gains {gain(GPT2, EXACT, 'GELU, decoder', 2)} over its GELU original",
         f"it is {gain(T5, 'int8', 'CTranslate2 int8')} as fast",
         f"runs at {gain(GPT2, EXACT, 'transformers')} the speed",
         f"own share is {gain(GPT2, EXACT, DENSE, 2)}",

@@ -21,7 +21,7 @@ CACHE_LINE = 64
 _TRIPLE, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Four dot products of 32 lanes would take every register of AVX2 or NEON, and spill to memory.
 SUM_LANES = LANES if "+avx512f" in _FEATURES else LANES // 2
-# How far ahead four streams prefetch: the best that we measured on Zen 3 and 4, and on a Xeon.
+# How far ahead four streams prefetch: about the best that we measured on Zen 3 to 5 and a Xeon.
 AHEAD_BYTES = 768 if _PROCESSOR.startswith("znver") else 1536
 
 # A value of the NumPy type that stands for each torch dtype. The 16-bit floats travel as bits.
