@@ -34,15 +34,21 @@ def add_rows(h: ndarray, rows: ndarray, live: ndarray, out: ndarray, first: int,
     whole, steps = width - width % LANES, len(live) // 8
     route, half = legs(rows, simd.AHEAD_BYTES // 2), 4 * steps
     for step in range(steps):
-        now = one_from_each(live, step, steps), one_from_each(live, step + half, steps)
-        for start, stop, steps_on, shift in route:
-            coming = one_from_each(live, step + steps_on, steps)
-            later = one_from_each(live, step + steps_on + half, steps)
-            for column in range(start, stop, LANES):
-                prefetch_four(rows, coming, column + shift)
-                add_four(h, rows, now[0], column, out, first, end)
-                prefetch_four(rows, later, column + shift)
-                add_four(h, rows, now[1], column, out, first, end)
+        a, b = one_from_each(live, step, steps), one_from_each(live, step + half, steps)
+        if step == 0:
+            prefetch_starts(rows, a, route)
+            prefetch_starts(rows, b, route)
+        for token in range(first, end):  # outside the columns, to keep its factors in registers
+            of_a, of_b = factors(h, token, a), factors(h, token, b)
+            for start, stop, steps_on, shift in route:
+                after_a = one_from_each(live, step + steps_on, steps)
+                after_b = one_from_each(live, step + steps_on + half, steps)
+                for column in range(start, stop, LANES):
+                    if token == first:  # the others find these rows in cache
+                        prefetch_four(rows, after_a, column + shift)
+                        prefetch_four(rows, after_b, column + shift)
+                    sums = add_four(load(out, token, column), of_a, rows, a, column)
+                    store(out, token, column, add_four(sums, of_b, rows, b, column))
     rest = live[8 * steps :]
     for token in range(first, end):  # the rows and columns that are left over
         for column in range(0, whole if len(rest) else 0, LANES):
@@ -56,17 +62,16 @@ def add_rows(h: ndarray, rows: ndarray, live: ndarray, out: ndarray, first: int,
 
 
 @inner
-def add_four(
-    h: ndarray, rows: ndarray, four: Four, column: int, out: ndarray, first: int, end: int
-) -> None:
-    a, b, c, d = four
-    row_a, row_b = load(rows, a, column), load(rows, b, column)
-    row_c, row_d = load(rows, c, column), load(rows, d, column)
-    for token in range(first, end):
-        sums = fma(splat(load_one(h, token, a)), row_a, load(out, token, column))
-        sums = fma(splat(load_one(h, token, b)), row_b, sums)
-        sums = fma(splat(load_one(h, token, c)), row_c, sums)
-        store(out, token, column, fma(splat(load_one(h, token, d)), row_d, sums))
+def factors(h: ndarray, token: int, four: Four) -> tuple[float, float, float, float]:
+    return h[token, four[0]], h[token, four[1]], h[token, four[2]], h[token, four[3]]
+
+
+@inner
+def add_four(sums: Any, times: Any, rows: ndarray, four: Four, column: int) -> Any:
+    sums = fma(splat(times[0]), load(rows, four[0], column), sums)
+    sums = fma(splat(times[1]), load(rows, four[1], column), sums)
+    sums = fma(splat(times[2]), load(rows, four[2], column), sums)
+    return fma(splat(times[3]), load(rows, four[3], column), sums)
 
 
 @inner
@@ -146,6 +151,14 @@ def prefetch_four(matrix: ndarray, rows: Four, column: int) -> None:
     prefetch(matrix, rows[1], column)
     prefetch(matrix, rows[2], column)
     prefetch(matrix, rows[3], column)
+
+
+@inner
+def prefetch_starts(matrix: ndarray, rows: Four, route: tuple[Four, Four]) -> None:
+    """For the first step: the part of its rows that a step before it would have prefetched."""
+    (_, _, steps_on, ahead), (_, whole, _, _) = route
+    for column in range(0, whole if steps_on else ahead, LANES):
+        prefetch_four(matrix, rows, column)
 
 
 @inner
@@ -296,9 +309,9 @@ def down_share(share: int, shares: int, h: ndarray, rows: ndarray, partial: ndar
     hidden, first = len(rows), np.intp(0)
     found = np.empty(hidden, np.intp)
     if len(h) == 1:
+        clear(partial[share])  # first, so that these stores finish during the scan
         count = nonzero(h, first, first, hidden, found)
         live = found[count * share // shares : count * (share + 1) // shares]
-        clear(partial[share])
         add_rows(h, rows, live, partial[share], first, first + 1)
     else:
         start, stop = hidden * share // shares, hidden * (share + 1) // shares

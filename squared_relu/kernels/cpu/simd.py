@@ -21,8 +21,12 @@ CACHE_LINE = 64
 _TRIPLE, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Four dot products of 32 lanes would take every register of AVX2 or NEON, and spill to memory.
 SUM_LANES = LANES if "+avx512f" in _FEATURES else LANES // 2
-# How far ahead four streams prefetch: about the best that we measured on Zen 3 to 5 and a Xeon.
-AHEAD_BYTES = 768 if _PROCESSOR.startswith("znver") else 1536
+# How far ahead four streams prefetch, and into which level of cache: about the best that we
+# measured on Zen 3 to 5 and a Xeon. Zen 4 reads about a tenth faster by way of its second level.
+if _PROCESSOR == "znver4":
+    AHEAD_BYTES, CACHE_LEVEL = 2560, 2
+else:
+    AHEAD_BYTES, CACHE_LEVEL = 768 if _PROCESSOR.startswith("znver") else 1536, 1
 
 # A value of the NumPy type that stands for each torch dtype. The 16-bit floats travel as bits.
 STAND_INS = {
@@ -151,9 +155,10 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         at = builder.bitcast(_element(context, builder, matrix, args), cgutils.voidptr_t)
+        hints = _I32(0), _I32(4 - CACHE_LEVEL), _I32(1)  # to read, how near, and data
         for offset in range(0, LANES * matrix.dtype.bitwidth // 8, CACHE_LINE):
             line = builder.gep(at, [_I32(offset)])
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *hints)
 
     return types.void(matrix, types.intp, types.intp), emit
 
