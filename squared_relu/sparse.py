@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 from .edits import changed, snapshot
 from .ffn import UNGATED
 from .finding import FoundBlock, as_block, runs_alike
-from .kernels.choose import Route, check_backend, choose_block, choose_down
+from .kernels.choose import Route, check_backend, choose_block, choose_down, lone_down
 from .kernels.reference import Weights
 from .kernels.screen import Screen, make_screen
 from .layers import altered, check_dtype, check_linears, matrix, traced
@@ -249,6 +249,8 @@ def sparse_down(h: Tensor, rows: Tensor, *, backend: str = "auto") -> Tensor:
         raise TypeError(f"h and rows must be tensors, not {type(h)} and {type(rows)}")
     if traced(h) or traced(rows):
         return torch.matmul(h, rows)
+    if not torch.is_grad_enabled() and (out := lone_down(h, rows, backend)) is not None:
+        return out  # a step of decoding, where even the checks below would show
     if rows.ndim != 2:
         raise ValueError(f"rows must have shape (hidden, dim), not {tuple(rows.shape)}")
     check_operand("h", h, "rows", rows, axis=0)

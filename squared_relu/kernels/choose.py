@@ -70,23 +70,30 @@ def choose_block(weights: Weights, backend: str) -> Route:
 
 def choose_down(rows: Tensor, backend: str) -> Route:
     """The route of the down projection alone."""
-    plain = rows.is_cpu and rows.dtype is torch.float32 and rows.is_contiguous()
-    if plain and backend in ("auto", "numba"):
-        return functools.partial(_down_on_cpu, rows, backend)
-    return _general_down(rows, backend)
+    return functools.partial(_any_down, rows, backend)
 
 
-def _down_on_cpu(rows: Tensor, backend: str, h: Tensor) -> Tensor:
-    """A lone token goes straight to the kernel, as in a block."""
-    hidden, width = rows.shape
-    if h.numel() == hidden and hidden and width:
-        return kernels("cpu").down(h, rows)
-    return _general_down(rows, backend)(h)
-
-
-def _general_down(rows: Tensor, backend: str) -> Route:
+def _any_down(rows: Tensor, backend: str, h: Tensor) -> Tensor:
+    if (out := lone_down(h, rows, backend)) is not None:
+        return out
     rows = rows if backend == "auto" else rows.contiguous()
-    return _route(backend_for(backend, rows.device).down, backend, rows, rows)
+    return _route(backend_for(backend, rows.device).down, backend, rows, rows)(h)
+
+
+def lone_down(h: Tensor, rows: Tensor, backend: str) -> Tensor | None:
+    """`h @ rows` for one float32 token on a CPU, straight from the kernel, as in a block.
+
+    For anything else the answer is None, so the operands need not have been checked.
+    """
+    if not (h.dtype is rows.dtype is torch.float32 and h.is_cpu and rows.is_cpu):
+        return None
+    shape, sizes = h.shape, rows.shape
+    if backend not in ("auto", "numba") or not shape or len(sizes) != 2:
+        return None
+    (*batch, given), (hidden, width) = shape, sizes
+    if not (math.prod(batch) == 1 and given == hidden > 0 and width and rows.is_contiguous()):
+        return None
+    return kernels("cpu").sum_rows(h.contiguous(), rows, batch, hidden, width)
 
 
 def pays_in_place(weights: int, backend: str) -> bool:

@@ -59,6 +59,26 @@ def test_sparse_down_equals_float64(backend, dtype, lead, hidden, dim, zeros, se
     assert_product(h.to(dtype), torch.randn(hidden, dim).to(dtype), backend)
 
 
+@every_dtype
+@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize("dim", [64, 320, 353, 768, 1500])  # short of a prefetch's reach, and past
+def test_any_number_of_live_rows_fills_the_streams(dim, tokens, dtype):
+    rows = torch.randn(400, dim).to(dtype)
+    for live in range(35):
+        h = torch.randn(tokens, 400) * (torch.randperm(400) < live)
+        assert_product(h.to(dtype), rows, "numba")
+
+
+@pytest.mark.parametrize("backend", ["numba", "auto"])
+@pytest.mark.parametrize("lead", [(), (1,), (1, 1), (2,), (0,)])
+@pytest.mark.parametrize(("hidden", "dim"), [(70, 33), (1, 5), (0, 5), (5, 0)])
+@torch.no_grad()
+def test_without_gradients_any_shape_and_strides_will_do(lead, hidden, dim, backend):
+    h, rows = torch.randn(*lead, 2 * hidden)[..., ::2], torch.randn(hidden, dim)
+    assert_product(h, rows, backend)
+    assert_product(h.contiguous(), rows.T.contiguous().T, backend)
+
+
 @every_backend
 @every_dtype
 @settings(max_examples=12)
@@ -205,6 +225,10 @@ def test_backward_is_a_clear_error(backend):
     [
         (torch.ones(5), torch.ones(4, 3), "auto", r"shape mismatch: h is \(5,\)"),
         (torch.ones(()), torch.ones(4, 3), "auto", "shape mismatch"),
+        (torch.ones(()), torch.ones(1, 3), "auto", "shape mismatch"),
+        (torch.ones(4, 1), torch.ones(4, 3), "numba", "shape mismatch"),
+        (torch.ones(4), torch.ones(4, 3).half(), "numba", "dtype mismatch"),
+        (torch.ones(4, device="meta"), torch.ones(4, 3), "numba", "device mismatch"),
         (torch.ones(4), torch.ones(4), "auto", "rows must have shape"),
         (torch.ones(4).half(), torch.ones(4, 3), "auto", "dtype mismatch"),
         (torch.ones(4).double(), torch.ones(4, 3).double(), "auto", "float64"),
@@ -214,6 +238,7 @@ def test_backward_is_a_clear_error(backend):
         ([1.0], torch.ones(1, 3), "auto", "must be tensors"),
     ],
 )
-def test_mistakes_are_named(h, rows, backend, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+@pytest.mark.parametrize("grad", [False, True])
+def test_mistakes_are_named(h, rows, backend, message, grad):
+    with torch.set_grad_enabled(grad), pytest.raises((ValueError, TypeError), match=message):
         sparse_down(h, rows, backend=backend)

@@ -18,7 +18,12 @@ from .simd import STAND_INS
 def down(h: Tensor, rows: Tensor) -> Tensor:
     """See `reference.down`, but `h` may have any shape (..., hidden)."""
     h = h if h.dtype is torch.float32 else h.float()
-    batch, (hidden, width) = tuple(h.shape)[:-1], rows.shape
+    (*batch, _), (hidden, width) = h.shape, rows.shape
+    return sum_rows(h, rows, batch, hidden, width)
+
+
+def sum_rows(h: Tensor, rows: Tensor, batch: list[int], hidden: int, width: int) -> Tensor:
+    """`down`, for a caller that has float32 `h` and has read the sizes already."""
     out, tokens = h.new_empty(*batch, width), math.prod(batch)
     like, at = STAND_INS[rows.dtype], (h.data_ptr(), rows.data_ptr(), out.data_ptr())
     threads.run(loops.down, tokens * hidden * width, tokens, hidden, width, like, *at)

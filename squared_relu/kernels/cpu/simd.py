@@ -23,6 +23,7 @@ _TRIPLE, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple
 SUM_LANES = LANES if "+avx512f" in _FEATURES else LANES // 2
 # How far ahead four streams prefetch, and into which level of cache: about the best that we
 # measured on Zen 3 to 5 and a Xeon. Zen 4 reads about a tenth faster by way of its second level.
+# Half of each distance must be a whole number of float32 vectors.
 if _PROCESSOR == "znver4":
     AHEAD_BYTES, CACHE_LEVEL = 2560, 2
 else:
