@@ -126,6 +126,9 @@ def test_the_decoder_in_chapter_11():
         for step in STEPS:
             assert engines[step]["agree"] == engines["transformers"]["tokens"]
     assert sum(T5["int8"]["agree"]) > sum(T5["CTranslate2 int8"]["agree"])
-    assert all(1.2 < speedup(each[EXACT], each[DENSE]).overall < 1.3 for each in (T5, GPT2))
+    zeros = [speedup(each[EXACT], each[DENSE]).overall for each in (T5, GPT2)]
+    assert [round(1 / (share - 1)) for share in zeros] == [6, 3]
+    assert 0.95 < speedup(T5[EXACT], T5["down rows skipped"]).overall < 1.05
     counts = DECODING["gpt2"]["counts"]
     assert_says(11, *decoding_phrases(), f"about {round(counts['logits'], -2):.0f} logits")
+    assert_says(11, "a sixth to a third faster", "adds nothing that this run can measure")
