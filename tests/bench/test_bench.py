@@ -154,7 +154,7 @@ def test_the_bytes_model():
 
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch):
-    monkeypatch.setattr(cpu, "down", lambda h, rows: h @ rows * 1.001)
+    monkeypatch.setattr(cpu, "sum_rows", lambda h, rows, *sizes: h @ rows * 1.001)
     with pytest.raises(ArithmeticError, match="numba is wrong"):
         DownBench(32, 100, pool_bytes=0).measure(random_activations(0.5, 100))
     monkeypatch.setattr(cpu, "block", lambda x, weights: reference.block(x, weights) * 1.001)
