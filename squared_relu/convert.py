@@ -5,14 +5,13 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import nn
 
 from .ffn import FFN
 from .finding import FoundBlock, find_blocks, stacked_experts, trouble_with
 from .inplace import SparseDown
 from .kernels.choose import backend_for, check_backend, pays_in_place
-from .layers import check_dtype, is_conv1d
+from .layers import check_dtype, set_strides, store_by_neuron
 from .sparse import Refused, SparseFFN, replaceable
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -100,12 +99,11 @@ def _convert(
     if replacing and owner is model:
         raise Refused("a block cannot replace itself in place; use SparseFFN.from_dense")
 
-    layers: Any = (down, block.up, block.gate) if fuse else (down,)
-    pays = replacing or pays_in_place(down.weight.numel(), backend)
-    for layer in filter(None, layers if pays else ()):
-        if (layer is down) != is_conv1d(layer):
-            undo.callback(_set_strides, layer.weight, layer.weight.stride())
-            _set_strides(layer.weight, (1, layer.weight.shape[0]))
+    if replacing or pays_in_place(down.weight.numel(), backend):
+        ups = [layer for layer in (block.up, block.gate) if layer and fuse]
+        for layer in (down, *ups):
+            undo.callback(set_strides, layer.weight, layer.weight.stride())
+        store_by_neuron(down, *ups)
     if earlier := down._modules.get("sparse"):
         earlier.remove()
         undo.callback(earlier.install)
@@ -125,9 +123,3 @@ def _convert(
         if module is owner:
             undo.callback(model.set_submodule, name, owner)
             model.set_submodule(name, sparse)
-
-
-def _set_strides(weight: Any, strides: tuple[int, ...]) -> None:
-    if weight.stride() != strides:
-        with torch.inference_mode(weight.is_inference()), torch.no_grad():
-            weight.data = weight.new_empty_strided(weight.shape, strides).copy_(weight)

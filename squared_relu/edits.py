@@ -1,59 +1,117 @@
-"""Noticing that a weight has changed since a copy was made of it.
+"""Keeping a screen true to its weights. It is the only copy that a converted block makes.
 
-PyTorch counts a tensor's edits in its version, but for two kinds: those made through `.data`, as
-PEFT merges an adapter, and a fused optimiser's steps. The first snapshot adds a hook for each.
-Neither does anything to a parameter of which no snapshot was taken.
+A tensor's version counts its ordinary edits, and `Watched` counts the two kinds that it misses.
+An edit from outside PyTorch leaves no trace, so a few weights are also compared at every call.
 """
 
 import functools
-from typing import Any
+import weakref
 
+import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
-STAMP = "_squared_relu_stamp"  # an attribute of a parameter, which counts those edits
+from .kernels.reference import Weights
+from .kernels.screen import make_screen, sample_of
 
-
-def snapshot(layer: nn.Module, name: str) -> tuple[Any, ...]:
-    """Where a parameter is kept, the parameter, and how it is now."""
-    _add_hooks()
-    if (p := layer._parameters[name]) is None:
-        return layer._parameters, name, None, 0, None, None, None
-    version = None if p.is_inference() else p._version
-    stamp = vars(p).setdefault(STAMP, 0)
-    # Holding the storage keeps its address from being given to a new weight.
-    return layer._parameters, name, p, p.data_ptr(), version, stamp, p.detach()
+_DATA = vars(torch._C.TensorBase)["data"]
+_GRAD = vars(torch._C.TensorBase)["grad"]
 
 
-def changed(snapshots: list[tuple[Any, ...]]) -> bool:
-    """It runs for every token."""
-    for holder, name, p, address, version, stamp, _ in snapshots:
-        if holder.get(name, holder) is not p:
-            return True
-        if address and (p.data_ptr() != address or p.__dict__.get(STAMP) != stamp):
-            return True
-        if version is not None and p._version != version:
-            return True
-    return False
+class _LikeParameter(type(nn.Parameter)):  # type: ignore[misc]
+    """PyTorch's tracers and optimisers ask whether `type(p) in (Tensor, nn.Parameter)`."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is nn.Parameter
+
+    __hash__ = type.__hash__
 
 
-def _stamp(p: Tensor) -> None:
-    if STAMP in vars(p):
-        vars(p)[STAMP] += 1
+class Watched(nn.Parameter, metaclass=_LikeParameter):
+    """A parameter that also counts edits through `.data`, and a fused optimiser's steps."""
+
+    @functools.cached_property
+    def counter(self) -> Tensor:
+        with torch.inference_mode(False):
+            return torch.empty(0)
+
+    @property
+    def data(self) -> Tensor:
+        """The usual view, whose edits raise the counter's version. PEFT merges adapters so."""
+        if self.is_meta:
+            return _DATA.__get__(self)
+        view = self.counter.detach()
+        view.data = _alias(self, inference=False)  # this keeps the counter's version
+        return view
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        _DATA.__set__(self, _alias(value, inference=True) if self.is_inference() else value)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """An optimiser fetches the gradient just before it steps."""
+        gradient = _GRAD.__get__(self)
+        if gradient is not None:
+            torch.autograd.graph.increment_version(self.counter)
+        return gradient
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        _GRAD.__set__(self, value)
 
 
-@functools.cache
-def _add_hooks() -> None:
-    plain: Any = Tensor.data
+def _alias(tensor: Tensor, inference: bool) -> Tensor:
+    """The same memory. A tensor that is made in inference mode has no version, and others must."""
+    with torch.inference_mode(inference):
+        alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        storage = tensor.untyped_storage()
+        return alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
-    def data(p: nn.Parameter) -> Tensor:
-        _stamp(p)  # we cannot tell a reader from a writer
-        return plain.__get__(p)
 
-    def stepped(optimiser: Any, *_: Any) -> None:
-        for group in optimiser.param_groups:
-            for p in group["params"]:
-                _stamp(p)
+class KeptScreen:
+    """The screen of `weights`, which are views of `parameters`."""
 
-    nn.Parameter.data = property(data, plain.__set__)  # type: ignore[assignment]
-    register_optimizer_step_post_hook(stepped)
+    def __init__(self, weights: Weights, parameters: list[Tensor]) -> None:
+        self.up, self.bias = weights.up, weights.up_bias
+        self._counted: list[Tensor] = []
+        for parameter in parameters:
+            if not parameter.is_inference():
+                self._counted.append(parameter)
+            if isinstance(parameter, nn.Parameter):
+                parameter.__class__ = Watched
+                self._counted.append(parameter.counter)  # type: ignore[attr-defined]
+
+        # To read a GPU's weights here would be to wait for it, so its kernel does the comparing.
+        on_host = [t for t in (self.up, self.bias) if t is not None and t.is_cpu]
+        self._sampled = [sample_of(t)[:, None].view(torch.uint8).numpy() for t in on_host]
+        with torch.inference_mode(False):
+            self.screen = make_screen(self.up, self.bias)
+            self.sample = None if self.up.is_cpu else sample_of(self.up).clone()
+        self._seen: list[int | bytes] | None = self._state()
+        _KEPT[self.screen.q.data_ptr()] = self
+
+    def expire(self) -> None:
+        self._seen = None
+
+    def refresh(self) -> None:
+        """Make the screen again after an edit: in place, since a CUDA graph may hold addresses."""
+        state = self._state()
+        if state == self._seen:
+            return
+        for old, new in zip(self.screen, make_screen(self.up, self.bias), strict=True):
+            old.copy_(new)
+        if self.sample is not None:
+            self.sample.copy_(sample_of(self.up))
+        self._seen = state
+
+    def _state(self) -> list[int | bytes]:
+        versions = [tensor._version for tensor in self._counted]
+        return [*versions, *map(bytes, self._sampled)]
+
+
+_KEPT: weakref.WeakValueDictionary[int, KeptScreen] = weakref.WeakValueDictionary()
+
+
+def keeper_of(q: Tensor) -> KeptScreen | None:
+    """By a screen's int8 copy, since a compiled model can hand its operators only tensors."""
+    return _KEPT.get(q.data_ptr())

@@ -10,14 +10,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch._C import _is_any_autocast_enabled
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.utils._pytree import tree_map_only
 
 from .ffn import UNGATED
 from .finding.forms import DTYPE, Form, after, in_place
-from .kernels.choose import choose_down, pays_in_place
+from .kernels.choose import pays_in_place
 from .layers import DTYPES, PLAIN, altered, matrix, traced
-from .sparse import NoBackward, SparseFFN
+from .sparse import SparseFFN, checked_down
 
 
 class Projected:
@@ -128,8 +128,6 @@ class SparseDown(nn.Module):
         h, down = input, self._layers[1]
         if not self.pays:
             return type(down).forward(down, h)
-        if is_dynamo_compiling() and not is_exporting():
-            return torch.compiler.disable(SparseDown.forward)(self, h)
         if type(h) is Promise:
             if (x := self._input_of(h.form)) is not None:
                 return self._modules["fused"](x)  # type: ignore[misc]
@@ -143,8 +141,7 @@ class SparseDown(nn.Module):
         fits = (h.shape[-1:], h.dtype, h.device) == (rows.shape[:1], rows.dtype, rows.device)
         if not fits or h.dtype not in DTYPES:  # the layer has its own answer, or its own error
             return type(down).forward(down, h)
-        route, h = choose_down(rows, self.backend), h.contiguous()
-        out = NoBackward.apply(route, h, rows) if torch.is_grad_enabled() else route(h)
+        out = checked_down(h, rows, self.backend)
         out = out if bias is None else out.add_(bias)
         return out.to(torch.get_autocast_dtype(kind)) if casting else out
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch._C import _are_functorch_transforms_active, _get_tracing_state
 from torch.autograd import forward_ad
-from torch.compiler import is_exporting
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -38,6 +38,31 @@ def is_conv1d(layer: Any) -> bool:
 def matrix(layer: Any) -> Tensor:
     """A plain projection's weight, as (outputs, inputs)."""
     return layer.weight.T if is_conv1d(layer) else layer.weight
+
+
+def layout(tensor: Tensor | None) -> tuple[object, ...]:
+    """Where a tensor's numbers lie. Two with one layout are the same numbers."""
+    if tensor is None:
+        return ()
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def store_by_neuron(down: nn.Module, *ups: nn.Module) -> None:
+    """Store each neuron's weights side by side, as the kernels read them. No value changes."""
+    for layer in (*ups, down):
+        weight: Tensor = layer.weight  # type: ignore[assignment]
+        rows, columns = weight.shape
+        by_column = (layer is down) != is_conv1d(layer)
+        set_strides(weight, (1, rows) if by_column else (columns, 1))
+
+
+def set_strides(weight: Tensor, strides: tuple[int, ...]) -> None:
+    if weight.stride() == strides:
+        return
+    with torch.inference_mode(weight.is_inference()), torch.no_grad():
+        weight.data = weight.new_empty_strided(weight.shape, strides).copy_(weight)
+        if weight.grad is not None:  # a fused optimiser takes the two to be stored alike
+            weight.grad = torch.empty_like(weight).copy_(weight.grad)
 
 
 def check_layer(name: str, layer: Any) -> None:
@@ -97,6 +122,8 @@ def forward_from(module: Any) -> Any:
 
 def traced(x: Any) -> bool:
     """Whether something is following PyTorch's operations, and so would miss a kernel's."""
+    if is_dynamo_compiling():  # `torch.compile` is given our operators
+        return is_exporting() or _are_functorch_transforms_active()
     return bool(
         is_exporting()
         or type(x) not in PLAIN  # torch.fx

@@ -1,46 +1,56 @@
 """`SparseFFN` and `sparse_down`: the public edge of the kernels, where arguments are checked.
 
 A token goes from `SparseFFN.forward` to the route that `kernels.choose` picked for the block's
-weights, and from there to a kernel.
+weights, and from there to a kernel. Under `torch.compile` it goes by way of `operators`.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn, Self
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
-from .edits import changed, snapshot
+from . import operators
+from .edits import KeptScreen
 from .ffn import UNGATED
 from .finding import FoundBlock, as_block, runs_alike
 from .kernels.choose import Route, check_backend, choose_block, choose_down, lone_down
 from .kernels.reference import Weights
-from .kernels.screen import Screen, make_screen
-from .layers import altered, check_dtype, check_linears, matrix, traced
+from .kernels.screen import Screen
+from .layers import (
+    PLAIN,
+    altered,
+    check_dtype,
+    check_linears,
+    layout,
+    matrix,
+    store_by_neuron,
+    traced,
+)
 
 _OPERANDS = Tensor, torch.fx.Proxy
 
 
 class _Prepared(NamedTuple):
     route: Route
-    weights: Weights
-    takes: tuple[int, torch.dtype, torch.device]  # an input's last axis, dtype and device
-    made_from: tuple[Any, ...]  # the settings, and which projections
-    seen: list[Any]  # their parameters as they were then
-
-    def parameters(self) -> list[Tensor]:
-        return [p for _, _, p, *_ in self.seen if p is not None]
+    weights: Weights  # views of the parameters, and never copies
+    kept: KeptScreen | None
+    parameters: list[Tensor]
+    made_from: list[object]  # as `SparseFFN._state` was then
 
 
 class SparseFFN(nn.Module):
     """A ReLU or ReLU² block, gated or not, for inference, that does not read what it can skip.
 
-    Build one with `from_dense` or `from_linears`. It shares the dense block's Linears. Beside them
-    it keeps the down weight transposed and, with `screen=True`, an int8 copy of the up weight, or
-    of the gate's. Both are made again when a weight is loaded, moved, cast, stepped by an optimiser
-    or edited, through `.data` too. Two edits go unseen, so convert again after them: one through a
-    NumPy array or an earlier `.data`, and one in place to a weight made in inference mode.
+    Build one with `from_dense` or `from_linears`. It shares the dense block's Linears and reads
+    their weights where they are, so it follows every edit. For that, converting stores the down
+    weight column by column, in the dense block too.
+
+    With `screen=True` it keeps an int8 copy of the up weight, or of the gate's. The copy follows
+    any edit that is made through the parameter, and any edit at all that rewrites the matrix.
+    Convert again after changing only a part of it by another way, as through NumPy.
 
     The outputs equal the dense block's up to the order of summation. Pre-activations are squared
     and summed in float32, so a float16 block does not overflow where its dense twin would. Autocast
@@ -48,9 +58,9 @@ class SparseFFN(nn.Module):
     activations to 16 bits only for a GPU's tensor cores, or for a CPU's bfloat16 instructions
     after `torch.set_float32_matmul_precision("medium")`.
 
-    While a Linear has a hook, an adapter or a `forward` of its own, or is quantised, the block
-    calls its Linears as a dense block would. So it does while it is traced or exported.
-    `torch.compile` keeps the kernels, with a graph break at each block.
+    The block calls its Linears as a dense block would while one has a hook, an adapter or a
+    `forward` of its own, is quantised, or has been given a weight with other strides. So it does
+    while it is traced or exported. `torch.compile` keeps the kernels, with no graph break.
     """
 
     _drops = False  # whether the block that this replaced does something else in training
@@ -104,9 +114,7 @@ class SparseFFN(nn.Module):
         will be saved, give the names that they had there, or use `sparsify`, which keeps them.
         """
         options: Any = {"activation": activation, "screen": screen, "backend": backend}
-        sparse = cls(up, down, gate=gate, names=names, **options)
-        sparse._current()
-        return sparse
+        return cls(up, down, gate=gate, names=names, **options)._convert()
 
     @classmethod
     def from_dense(cls, ffn: nn.Module, *, screen: bool = False, backend: str = "auto") -> Self:
@@ -121,9 +129,7 @@ class SparseFFN(nn.Module):
                 f"{kind} is not a ReLU block and nothing else; use sparsify for a whole model or "
                 "a block that does more, or SparseFFN.from_linears"
             )
-        sparse = cls._from_found(block, screen, backend, replacing=True)
-        sparse._current()
-        return sparse
+        return cls._from_found(block, screen, backend, replacing=True)._convert()
 
     @classmethod
     def _from_found(cls, block: FoundBlock, screen: bool, backend: str, replacing: bool) -> Self:
@@ -136,24 +142,52 @@ class SparseFFN(nn.Module):
             sparse._drops = drops or not runs_alike(block, training=True)
         return sparse
 
+    def _convert(self) -> Self:
+        up, down, *gate = self._layers()
+        store_by_neuron(down, up, *gate)
+        self._prepare()
+        return self
+
     def forward(self, x: Tensor) -> Tensor:
-        if is_dynamo_compiling() and not is_exporting():  # compile around the kernels
-            return torch.compiler.disable(SparseFFN.forward)(self, x)
         if self.training and self._drops:
             raise RuntimeError("a converted block has no dropout; train the dense model, or eval()")
-        if traced(x) or altered(self._modules.values()) or not (prepared := self._current()):
-            h, down = self.activations(x), self._layers()[1]
-            if len({p.dtype for p in self.parameters()}) > 1 and type(down) is nn.Linear:
-                h = h.to(down.weight.dtype)  # float16 T5 keeps that one in float32
-            return down(h)
-        if not (shape := x.shape) or (shape[-1], x.dtype, x.device) != prepared.takes:
-            up = prepared.weights.up
-            if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
-                x = x.to(up.dtype)
-            check_operand("x", x, "the up weight", up, axis=1)
-        if torch.is_grad_enabled():
-            return NoBackward.apply(prepared.route, x.contiguous(), *prepared.parameters())
-        return prepared.route(x.contiguous())
+        if traced(x) or altered(self._modules.values()):
+            return self._dense(x)
+        if is_dynamo_compiling():
+            return self._compiled(x)
+        prepared = self._current()
+        if prepared is None:
+            return self._dense(x)
+        x = _checked(x, prepared.weights.up)
+        if not torch.is_grad_enabled():
+            return prepared.route(x)
+        return operators.for_inference(prepared.route(x.detach()), x, *prepared.parameters)
+
+    def _compiled(self, x: Tensor) -> Tensor:
+        weights = self._weights()
+        if weights is None:
+            return self._dense(x)
+        x = _checked(x, weights.up)
+        out = operators.block(
+            x.detach(),
+            up=weights.up,
+            rows=weights.rows,
+            up_bias=weights.up_bias,
+            down_bias=weights.down_bias,
+            value=weights.value,
+            value_bias=weights.value_bias,
+            q=self.screen_q if self.screen else None,
+            squared=weights.squared,
+            backend=self.backend,
+        )
+        return operators.for_inference(out, x, *_parameters(*self._layers()))
+
+    def _dense(self, x: Tensor) -> Tensor:
+        h = self.activations(x)
+        down = self._layers()[1]
+        if len({p.dtype for p in self.parameters()}) > 1 and type(down) is nn.Linear:
+            h = h.to(down.weight.dtype)  # float16 T5 keeps that one in float32
+        return down(h)
 
     def activations(self, x: Tensor) -> Tensor:
         """The hidden activations, computed densely. The kernels never store them."""
@@ -165,46 +199,81 @@ class SparseFFN(nn.Module):
         """Up, down and any gate, as they are now."""
         return [self._modules[name] for name in self._names] or self._linears
 
+    def _state(self) -> list[object]:
+        """All that the route depends on: the settings, and where each weight lies."""
+        state: list[object] = [self.activation, self.screen, self.backend]
+        for layer in self._layers():
+            state.append(layer)
+            for parameter in layer._parameters.values():
+                state += id(parameter), type(parameter) in PLAIN and layout(parameter)
+        return state
+
     def _current(self) -> _Prepared | None:
-        """What was prepared, unless a setting or a weight has changed. It runs for every token."""
+        """What was prepared, brought up to date. It runs for every token."""
         prepared = self._prepared
-        made = self.activation, self.screen, self.backend, *self._modules.values()
-        if prepared is None or prepared.made_from != made or changed(prepared.seen):
-            return self._prepare(made)
+        if prepared is None or prepared.made_from != self._state():
+            return self._prepare()
+        if prepared.kept:
+            prepared.kept.refresh()
         return prepared
 
-    def _prepare(self, made: tuple[Any, ...]) -> _Prepared | None:
-        """Lay the weights out for the kernels and choose their route, if the kernels can run."""
+    def _weights(self) -> Weights | None:
+        """Views of the parameters, or None if the kernels cannot read them as they are."""
         up, down, *gate = layers = self._layers()
         try:
             check_linears(*layers)
         except (TypeError, ValueError):
-            self._keep(None)
             return None
-        first, value = (gate[0], [up]) if gate else (up, [])
-        parts = [matrix(first), matrix(down).T, first.bias, down.bias]
-        parts += [p for layer in value for p in (matrix(layer), layer.bias)]
-        laid_out: Any = [None if p is None else p.detach().contiguous() for p in parts]
-        screen = make_screen(laid_out[0], laid_out[2]) if self.screen else None
-        fields: Any = *laid_out[:4], self.activation == "relu2", screen, *laid_out[4:]
-        weights = Weights(*fields)
+        first = gate[0] if gate else up
+        weights = Weights(
+            up=matrix(first).detach(),
+            rows=matrix(down).detach().T,
+            up_bias=_bias(first),
+            down_bias=_bias(down),
+            squared=self.activation == "relu2",
+            value=matrix(up).detach() if gate else None,
+            value_bias=_bias(up) if gate else None,
+        )
+        tensors = [part for part in weights if isinstance(part, Tensor)]
+        return weights if all(tensor.is_contiguous() for tensor in tensors) else None
+
+    def _prepare(self) -> _Prepared | None:
+        """Make the screen and choose the route, if the kernels can run."""
+        self._keep(None)
+        weights = self._weights()
+        if weights is None:
+            return None
+        up, _, *gate = layers = self._layers()
+        kept = None
+        if self.screen:
+            kept = KeptScreen(weights, _parameters(gate[0] if gate else up))
+            weights = weights._replace(screen=kept.screen, sample=kept.sample)
         route = choose_block(weights, self.backend)
-        takes = weights.up.shape[1], weights.up.dtype, weights.up.device
-        seen = [snapshot(layer, name) for layer in layers for name in ("weight", "bias")]
-        self._keep(prepared := _Prepared(route, weights, takes, made, seen))
-        return prepared
+        self._keep(_Prepared(route, weights, kept, _parameters(*layers), self._state()))
+        return self._prepared
 
     def _keep(self, prepared: _Prepared | None) -> None:
-        self._prepared, screen = prepared, prepared and prepared.weights.screen
+        self._prepared = prepared
+        screen = prepared.weights.screen if prepared else None
         for name in Screen._fields:
             self.register_buffer(f"screen_{name}", getattr(screen, name, None), persistent=False)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        self._keep(None)  # before a move or a cast, let go of the old weights and the screen
-        return super()._apply(*args, **kwargs)
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A move or a cast lets go of the old weights, and makes the screen for the new ones."""
+        self._keep(None)
+        super()._apply(fn, recurse)
+        self._prepare_for_compiling()
+        return self
+
+    def _prepare_for_compiling(self) -> None:
+        """A compiled call only refreshes a screen, so one must be there before it."""
+        if self.screen:
+            with suppress(ValueError):  # a back end for another device, which a call will report
+                self._prepare()
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._prepared = None  # weights made in inference mode would not show the change
+        if self._prepared and self._prepared.kept:
+            self._prepared.kept.expire()  # weights made in inference mode would not show the change
         super()._load_from_state_dict(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -213,10 +282,28 @@ class SparseFFN(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"_names": tuple(state["_modules"]), **state})  # 0.1.0 had no _names
         if migrate := getattr(self._linears[0], "migrate", None):
-            migrate(self)
+            return migrate(self)
+        self._prepare_for_compiling()
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}, screen={self.screen}, backend={self.backend!r}"
+
+
+def _parameters(*layers: nn.Module) -> list[Tensor]:
+    return [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+
+
+def _bias(layer: nn.Linear) -> Tensor | None:
+    return None if layer.bias is None else layer.bias.detach()
+
+
+def _checked(x: Tensor, up: Tensor) -> Tensor:
+    """`x` as a block's kernels take it."""
+    if x.shape[-1:] != up.shape[1:] or x.dtype != up.dtype or x.device != up.device:
+        if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
+            x = x.to(up.dtype)
+        check_operand("x", x, "the up weight", up, axis=1)
+    return x.contiguous()
 
 
 class Refused(ValueError, TypeError):
@@ -243,34 +330,28 @@ def sparse_down(h: Tensor, rows: Tensor, *, backend: str = "auto") -> Tensor:
     CUDA tensors, simulated for CPU tensors) or `"auto"`, which picks the fastest. Only `"auto"`
     ever turns to a dense product, unless the call is traced.
     """
-    if is_dynamo_compiling() and not is_exporting():
-        return torch.compiler.disable(sparse_down)(h, rows, backend=backend)
     if not isinstance(h, _OPERANDS) or not isinstance(rows, _OPERANDS):
         raise TypeError(f"h and rows must be tensors, not {type(h)} and {type(rows)}")
     if traced(h) or traced(rows):
         return torch.matmul(h, rows)
-    if not torch.is_grad_enabled() and (out := lone_down(h, rows, backend)) is not None:
+    direct = not torch.is_grad_enabled() and not is_dynamo_compiling()
+    if direct and (out := lone_down(h, rows, backend)) is not None:
         return out  # a step of decoding, where even the checks below would show
     if rows.ndim != 2:
         raise ValueError(f"rows must have shape (hidden, dim), not {tuple(rows.shape)}")
     check_operand("h", h, "rows", rows, axis=0)
-    route, h = choose_down(rows, backend), h.contiguous()
-    return NoBackward.apply(route, h, rows) if torch.is_grad_enabled() else route(h)
+    return checked_down(h, rows, backend)
 
 
-class NoBackward(torch.autograd.Function):
-    """Better than a detached result, which would silently train without these gradients."""
-
-    @staticmethod
-    def forward(ctx: Any, route: Route, x: Tensor, *parameters: Tensor) -> Tensor:
-        return route(x).detach()  # autograd would forbid editing a view in place
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise RuntimeError(
-            "sparse_down and SparseFFN are for inference and have no gradients; "
-            "train the dense model, and convert it afterwards"
-        )
+def checked_down(h: Tensor, rows: Tensor, backend: str) -> Tensor:
+    """`sparse_down`, for operands that fit each other."""
+    if is_dynamo_compiling():
+        out = operators.down(h.detach(), rows.detach(), backend)
+    elif torch.is_grad_enabled():
+        out = choose_down(rows.detach(), backend)(h.detach().contiguous())
+    else:
+        return choose_down(rows, backend)(h.contiguous())
+    return operators.for_inference(out, h, rows)
 
 
 def check_operand(name: str, x: Tensor, matrix_name: str, matrix: Tensor, axis: int) -> None:

@@ -4,16 +4,17 @@ import pickle
 import subprocess
 import sys
 import weakref
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.utils import parametrizations, prune
+from torch.nn.utils import parametrizations, prune, vector_to_parameters
 from torch.testing import assert_close
 
-from squared_relu import SparseFFN, SquaredReLUFFN, make_ffn, sparse_down, sparsify
+from squared_relu import SparseFFN, SquaredReLUFFN, edits, make_ffn, sparse_down, sparsify
 from squared_relu.ffn import FFN
 from squared_relu.kernels.cpu import loops
 
@@ -26,20 +27,32 @@ def stack(*kinds):
 
 @screens
 @pytest.mark.parametrize("kind", ["relu", "relu2"])
-def test_from_dense_keeps_outputs_and_keys_and_leaves_the_block_alone(kind, screen):
+def test_from_dense_keeps_outputs_and_keys_and_copies_nothing_but_the_screen(kind, screen):
     dense, x = make_ffn(kind, 24), torch.randn(2, 1, 24)
     sparse = SparseFFN.from_dense(dense, screen=screen)
     assert_close(sparse(x), dense(x))
     assert_close(sparse.state_dict(), dense.state_dict())
-    assert dense.down.weight.is_contiguous()
+    assert sparse.down.weight is dense.down.weight and dense.down.weight.T.is_contiguous()
     assert sum(buffer.nbytes for buffer in sparse.buffers()) == screen * 96 * (24 + 12)
+
+
+def fewer_neurons(block):
+    block.up.weight.data = block.up.weight.data[:50]
+    block.up.bias.data = block.up.bias.data[:50]
+    block.down.weight.data = block.down.weight.data[:, :50]
+
+
+def with_bias():
+    block = SquaredReLUFFN(24)
+    block.up = nn.Linear(24, 96)
+    return block
 
 
 CHANGES = {
     "up in place": lambda m: m.up.weight.neg_(),
     "down in place": lambda m: m.down.weight.mul_(3),
-    "loaded": lambda m: m.load_state_dict(SquaredReLUFFN(24).state_dict()),
-    "assigned": lambda m: m.load_state_dict(SquaredReLUFFN(24).state_dict(), assign=True),
+    "loaded": lambda m: m.load_state_dict(with_bias().state_dict()),
+    "assigned": lambda m: m.load_state_dict(with_bias().state_dict(), assign=True),
     "new parameter": lambda m: setattr(m.up, "weight", nn.Parameter(torch.randn(96, 24) / 5)),
     "new bias": lambda m: setattr(m.up, "bias", nn.Parameter(torch.ones(96))),
     "new Linear": lambda m: setattr(m, "up", nn.Linear(24, 96)),
@@ -47,21 +60,75 @@ CHANGES = {
     "up through .data": lambda m: m.up.weight.data.neg_(),
     "down through .data": lambda m: m.down.weight.data[:, ::2].mul_(3),
     "new data": lambda m: setattr(m.up.weight, "data", -m.up.weight.data),
+    "added to .data": lambda m: setattr(m.up.weight, "data", m.up.weight.data.add_(0.1)),
+    "a row through .data": lambda m: m.up.weight.data[1].fill_(9),
+    "a bias through .data": lambda m: m.up.bias.data[1].fill_(99),
+    "a bias through NumPy": lambda m: m.up.bias.detach().numpy().fill(1),
+    "up through NumPy": lambda m: m.up.weight.detach().numpy().__imul__(-1),
+    "a row of down through NumPy": lambda m: m.down.weight.detach().numpy()[3].fill(1),
+    "from a vector": lambda m: vector_to_parameters(torch.randn(9999) / 5, m.parameters()),
+    "fewer neurons": fewer_neurons,
 }
 
 
 @screens
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("through", ["dense", "sparse"])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_changed_weights_are_seen(change, through, screen, mode):
+    with mode():
+        dense, x = with_bias(), torch.rand(24)
+        dense.up.weight[1] = -1  # the screen rules this neuron out
+        sparse = SparseFFN.from_dense(dense, screen=screen, backend="numba")
+        before = sparse(x)
+        CHANGES[change](dense if through == "dense" else sparse)
+        dense.up = sparse.up = (dense if through == "dense" else sparse).up  # they share it again
+        assert_close(sparse(x), dense(x), atol=1e-5, rtol=1e-4)
+        assert not torch.equal(sparse(x), before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("tokens", [1, 30])
 @torch.no_grad()
-def test_changed_weights_are_seen(change, through, screen):
-    dense, x = SquaredReLUFFN(24), torch.randn(24)
-    sparse = SparseFFN.from_dense(dense, screen=screen, backend="numba")
-    before = sparse(x)
-    CHANGES[change](dense if through == "dense" else sparse)
-    dense.up = sparse.up = (dense if through == "dense" else sparse).up  # they share it again
-    assert_close(sparse(x), dense(x))
-    assert not torch.equal(sparse(x), before)
+def test_without_the_screen_any_one_weight_can_be_changed_unseen(tokens, dtype):
+    layers = [nn.Linear(*sizes).to(dtype) for sizes in ((8, 8), (8, 8), (8, 8))]
+    up, down, gate = layers
+    gate.bias.fill_(9)
+    weights = copy.deepcopy(nn.ModuleList(layers).state_dict())
+    sparse, x = SparseFFN.from_linears(up, down, gate=gate), torch.rand(tokens, 8).to(dtype)
+    for parameter in sparse.parameters():
+        nn.ModuleList(layers).load_state_dict(weights)
+        before = sparse(x)
+        parameter.untyped_storage()[: dtype.itemsize].fill_(0x42)  # some tens
+        assert not torch.equal(sparse(x), before)
+        anew = SparseFFN.from_linears(*copy.deepcopy(layers[:2]), gate=copy.deepcopy(gate))
+        assert torch.equal(sparse(x), anew(x))
+
+
+@torch.no_grad()
+def test_weights_that_are_views_of_a_vector_go_on_following_it():
+    dense, x, vector = SquaredReLUFFN(24), torch.randn(24), torch.randn(2 * 24 * 96) / 5
+    twin, sparse = copy.deepcopy(dense), SparseFFN.from_dense(dense, screen=True)
+    for model in twin, sparse:
+        vector_to_parameters(vector, model.parameters())
+    for _ in range(2):
+        assert_close(sparse(x), twin(x))
+        vector[::7] *= -1
+
+
+@torch.no_grad()
+def test_the_screen_is_made_again_only_after_an_edit_and_in_place(monkeypatch):
+    sparse, x = SparseFFN.from_dense(with_bias(), screen=True), torch.randn(24)
+    q, made = sparse.screen_q, Mock(wraps=edits.make_screen)
+    monkeypatch.setattr(edits, "make_screen", made)
+    earlier = sparse.up.weight.data
+    assert earlier.shape == (96, 24) and sparse.up.weight.grad is None
+    sparse.state_dict(), sparse.down.weight.neg_(), sparse(x)
+    assert made.call_count == 0
+    earlier[5, 5] = 9
+    sparse(x), sparse(x)
+    assert made.call_count == 1
+    assert sparse.screen_q is q and q[5, 5] == 127
 
 
 @screens
@@ -149,19 +216,16 @@ def test_an_input_with_any_strides(tokens, grad):
 @pytest.mark.parametrize("optimiser", [torch.optim.AdamW, torch.optim.SGD])
 @torch.no_grad()
 def test_a_fused_optimisers_steps_are_seen(optimiser):
-    dense, x = SquaredReLUFFN(24), torch.randn(24)
-    stepper = optimiser(dense.parameters(), lr=0.1, fused=True)
+    dense, x = SquaredReLUFFN(24), torch.rand(24)
+    dense.up.weight[1] = -1  # the screen rules this neuron out, and only it will be trained
+    stepper = optimiser(dense.parameters(), lr=2, weight_decay=0, fused=True)
     sparse = SparseFFN.from_dense(dense, screen=True)
-    frozen = SparseFFN.from_dense(SquaredReLUFFN(24), screen=True)
-    buffers = list(frozen.buffers())
-    for _ in range(2):
-        for weight in dense.parameters():
-            weight.grad = torch.randn_like(weight)
-        stepper.step()
-        stepper.zero_grad()
-        assert_close(sparse(x), dense(x))
-    frozen(x)
-    assert all(a is b for a, b in zip(frozen.buffers(), buffers, strict=True))  # not made again
+    dense.up.weight.grad = torch.zeros(96, 24).index_fill_(0, torch.tensor(1), -1)
+    before = sparse(x)
+    stepper.step()
+    stepper.zero_grad()
+    assert_close(sparse(x), dense(x))
+    assert not torch.equal(sparse(x), before)
 
 
 def test_a_dropped_block_is_freed_at_once():
@@ -175,7 +239,7 @@ def test_a_dropped_block_is_freed_at_once():
         gc.enable()
 
 
-def test_counting_imports_no_kernel_and_importing_hooks_no_optimiser():
+def test_counting_imports_no_kernel_and_converting_patches_nothing():
     script = """if True:
     import sys, torch
     from squared_relu import make_ffn, track_sparsity
@@ -186,29 +250,63 @@ def test_counting_imports_no_kernel_and_importing_hooks_no_optimiser():
     import squared_relu.bench.suite
     print({"numba", "triton", "transformers", "matplotlib", "IPython"} & set(sys.modules))
     from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
-    print(len(hooks))
-    blocks = [SparseFFN.from_dense(block, backend="torch") for _ in range(2)]
-    print(len(hooks))
+    SparseFFN.from_dense(block, screen=True, backend="torch")
+    print(len(hooks), "data" in vars(torch.nn.Parameter))
     """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.split() == ["False", "set()", "0", "1"]
+    assert printed.split() == ["False", "set()", "0", "False"]
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_converted_model_compiles_whole_and_keeps_its_kernels(grad, monkeypatch):
+    torch.compiler.reset()
+    dense = Everything()
+    model = sparsify(copy.deepcopy(dense), screen=True, backend="numba").double().float()
+    kernels = {name: Mock(wraps=getattr(loops, name)) for name in ("block", "down")}
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for tokens in (1, 3, 1):
+        x = torch.randn(tokens, 16)
+        expected = dense(x)
+        with torch.set_grad_enabled(grad), monkeypatch.context() as patch:
+            for name, kernel in kernels.items():
+                patch.setattr(loops, name, kernel)
+            out = compiled(x)
+        assert_close(out, expected)
+        for twin in dense, model:
+            twin.ours.gate.weight.data[tokens].neg_()
+    assert [kernel.call_count for kernel in kernels.values()] == [3, 6]
+    if grad:
+        with pytest.raises(RuntimeError, match="train the dense model"):
+            out.sum().backward()
 
 
 @torch.no_grad()
-def test_torch_compile_goes_around_the_kernels(monkeypatch):
-    dense = nn.Sequential(SquaredReLUFFN(16), nn.LayerNorm(16), SquaredReLUFFN(16))
-    model, rows, entered = sparsify(copy.deepcopy(dense), screen=True), torch.randn(16, 4), []
+def test_a_compiled_block_uses_its_screen_only_for_the_weights_that_it_is_of():
+    torch.compiler.reset()
+    dense, x = SquaredReLUFFN(16), torch.rand(16)
+    dense.up.weight[1] = -1
+    expected, sparse = dense(x), copy.deepcopy(SparseFFN.from_dense(dense, screen=True))
+    compiled = torch.compile(sparse, fullgraph=True, backend="aot_eager")
+    sparse.up.weight.detach().numpy()[1, 1] = torch.nan  # only the screen keeps this out
+    assert_close(compiled(x), expected)
+    sparse.up.weight = dense.up.weight = nn.Parameter(-dense.up.weight)
+    assert_close(compiled(x), dense(x))
 
-    def watched(kernel):
-        return lambda *args: entered.append(torch.compiler.is_compiling()) or kernel(*args)
 
-    monkeypatch.setattr(loops, "block", watched(loops.block))
-    monkeypatch.setattr(loops, "down", watched(loops.down))
-    compiled = torch.compile(lambda x: sparse_down(model(x).relu(), rows), backend="eager")
-    for tokens in (1, 3, 1):
-        x = torch.randn(tokens, 16)
-        assert_close(compiled(x), dense(x).relu() @ rows)
-    assert entered == [False] * 9
+@pytest.mark.gpu
+@pytest.mark.parametrize("edit", ["counted", "unseen", "bias"])
+@torch.no_grad()
+def test_cuda_graphs_follow_rewritten_weights(edit):
+    torch.compiler.reset()
+    dense, x = with_bias().cuda(), torch.randn(1, 24, device="cuda")
+    sparse = SparseFFN.from_dense(dense, screen=True, backend="triton")
+    compiled = torch.compile(sparse, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        assert_close(compiled(x), dense(x))
+    changed = dense.up.bias if edit == "bias" else dense.up.weight
+    (changed if edit == "counted" else torch.from_dlpack(changed.detach())).mul_(-3)
+    for call in compiled, sparse, compiled:
+        assert_close(call(x), dense(x))
 
 
 TRACERS = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import cached_property, partial
 from itertools import zip_longest
 from statistics import NormalDist
@@ -181,7 +182,8 @@ def measure_blocks(
     (up, down, gate), x = blocks[0], inputs[0]
     backend = backend or _usual_backend(x)
     options: dict[str, Any] = {"activation": activation, "screen": screen, "backend": backend}
-    sparse = [SparseFFN.from_linears(u, d, gate=g, **options) for u, d, g in blocks]
+    # Converting stores the down weight another way, which could slow the dense peers.
+    sparse = [SparseFFN.from_linears(u, deepcopy(d), gate=g, **options) for u, d, g in blocks]
     if backend == "auto":  # it learns from its first call whether the screen pays
         for block, batches in zip(sparse, inputs, strict=True):
             block(batches[0])

@@ -6,6 +6,7 @@ A CUDA graph replays recorded launches, as an inference engine does, and so hide
 
 import functools
 from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from ..kernels.reference import Weights
 from ..kernels.screen import make_screen
 from ..records import Record
 from .comparison import Comparison
-from .suite import BF16, F16, F32, PERSIMMON, T5_BASE, Case, Runner, table
+from .suite import BF16, F16, F32, PERSIMMON, T5_BASE, Case, Runner, aligned, table
 from .timing import Contender, Timing, race
 from .workloads import POOL_BYTES, check_result
 
@@ -31,11 +32,17 @@ def cases(shape: tuple[int, int]) -> list[Case]:
     wanted = [
         *(Case("down", shape, F16, zeros) for zeros in (0.9, 0, 0.5, 0.97)),
         *(Case("down", shape, F16, tokens=tokens) for tokens in (2, 4, 8)),
+        Case("down", shape, F16, tokens=8, backend="auto"),
         Case("down", shape, F32),
         *(Case("block", shape, F16, zeros) for zeros in (0.9, 0)),
         *(Case("block", shape, F16, tokens=tokens) for tokens in (2, 4)),
+        *(Case("block", shape, F16, zeros, 4, "auto") for zeros in (0.9, 0.5)),
+        *(Case("block", shape, F16, zeros, 8, "auto") for zeros in (0.9, 0.5)),
+        Case("block", shape, F16, tokens=16, backend="auto"),
         Case("screened", shape, F16),
         Case("screened", T5_BASE, F32, 0.97),
+        Case("gated", shape, F16),
+        Case("gated screened", shape, F16),
     ]
     return list(dict.fromkeys([*wanted, *_by_size("down"), *_by_size("block")]))
 
@@ -59,7 +66,7 @@ def check(device: str) -> None:
         screen = make_screen(up, up_bias) if screened else None
         weights = Weights(up, rows, up_bias, down_bias, screen=screen)
         expected = reference.block(x, weights)
-        for call in ("first", "second"):  # the first tunes, and so repeats its atomic adds
+        for call in ("first", "second"):  # the first tunes, and the second launches from memory
             got = kernels("gpu").block(x, weights, dtype)
             check_result(f"Triton's {call} call in {dtype}", got, expected)
 
@@ -132,7 +139,21 @@ def report(results: dict[str, Any]) -> str:
             f"{table(comparisons)}\n"
             f"In float16 at 90% zeros, the block {block}, and the down kernel {down}."
         )
+    if "model" in results:
+        parts.append(f"A synthetic wide model, decoding.\n{aligned(model_rows(results['model']))}")
     return "\n\n".join(parts)
+
+
+def model_rows(model: dict[str, Any]) -> list[dict[str, str]]:
+    """The table for the results of `wide.run`."""
+    rows = []
+    for mode, loop in ("eager", "Eager"), ("graph", "Compiled, in CUDA graphs"):
+        dense = median(model[mode]["dense"])
+        for name, rounds in model[mode].items():
+            seconds = median(rounds)
+            row = {"loop": loop, "model": name, "µs a token": f"{seconds * 1e6:.0f}"}
+            rows.append(row | {"speedup": f"{dense / seconds:.2f}×"})
+    return rows
 
 
 def cards(record: Record, name: object = "this") -> list[Record]:

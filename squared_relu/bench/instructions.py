@@ -49,12 +49,12 @@ def count(kernel: str, target: str, dim: int = 4096, hidden: int = 16384) -> lis
     """The counts for one of `KERNELS` on one of `CARDS`, at each of `ZEROS`."""
     card, config = CARDS[target], KERNELS[kernel].configs[0].kwargs
     half, sums = torch.empty(16, dtype=torch.float16), torch.empty(16)  # only their types matter
-    arguments, rows, summing = [half, half, sums, 1, hidden, dim, 1], config["ROWS"], 0
+    arguments, rows, summing = [half, half, sums, 1, hidden, dim], config["ROWS"], 0
     chunk = gpu.CHUNK if (packed := kernel == "packed") else rows
     chunks = triton.cdiv(hidden, chunk)
     if packed:
-        arguments += [True, chunk]
-        once, looped = _for_a_chunk(target, gpu.sum_kernel, dim, sums, None, half, chunks, dim)
+        arguments += [chunk]
+        once, looped = _for_a_chunk(target, gpu.sum_kernel, dim, sums, None, half, chunks, 1, dim)
         summing = once + looped * triton.cdiv(chunks, gpu.sum_kernel.configs[0].kwargs["ROWS"])
     once, looped = _for_a_chunk(target, KERNELS[kernel], dim, *arguments)
     added, stored, counts = chunks * dim * (not packed), chunks * dim * packed, []

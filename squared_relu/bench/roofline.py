@@ -52,7 +52,7 @@ def fit_roofline(cases: Sequence[Comparison]) -> Roofline:
     )
 
 
-def fit_overheads(cases: Sequence[Comparison], hardware: Hardware, group: int) -> Overheads:
+def fit_overheads(cases: Sequence[Comparison], hardware: Hardware) -> Overheads:
     """The start, from a record's smallest sparse down product, and the share, from its largest
     batch. Each accounts for the time that the bytes do not."""
 
@@ -62,5 +62,5 @@ def fit_overheads(cases: Sequence[Comparison], hardware: Hardware, group: int) -
     down = [c for c in cases if c.part == "down"]
     start = max(0, excess(min(down, key=lambda c: c.sparse_bytes)))
     batch = max(down, key=lambda c: c.tokens)
-    operations = 2 * reuses(batch.zeros, batch.tokens, group) * batch.dim * batch.hidden
-    return Overheads(start, operations / (excess(batch) - start) / hardware.flops, group)
+    operations = 2 * reuses(batch.zeros, batch.tokens) * batch.dim * batch.hidden
+    return Overheads(start, operations / (excess(batch) - start) / hardware.flops)

@@ -45,14 +45,11 @@ class Overheads(NamedTuple):
 
     start: float = 0.0  # the seconds that any product takes, however small
     share: float = 1.0  # of the float32 rate, at which a sparse kernel uses a weight again
-    group: int = 1  # so many tokens all multiply each row that any of them needs
 
 
-def reuses(zeros: float, tokens: int, group: int) -> float:
+def reuses(zeros: float, tokens: int) -> float:
     """The mean number of times that a sparse kernel multiplies by a weight, after the first."""
-    return tokens * (1 - shared_zeros(zeros, min(tokens, group))) - (
-        1 - shared_zeros(zeros, tokens)
-    )
+    return tokens * (1 - zeros) - (1 - shared_zeros(zeros, tokens))
 
 
 def layer_seconds(
@@ -73,7 +70,7 @@ def layer_seconds(
     matrix = overheads.start + dim * hidden * per_weight
     # A weight's first use overlaps its fetching. Each further use takes time of its own.
     first = (1 - shared_zeros(zeros, tokens)) * max(itemsize / bandwidth, 2 / flops)
-    further = 2 * reuses(zeros, tokens, overheads.group) / (overheads.share * flops)
+    further = 2 * reuses(zeros, tokens) / (overheads.share * flops)
     sparse = overheads.start + dim * hidden * (first + further)
     return {
         "attention": 4 * (overheads.start + dim * dim * per_weight),

@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write a record of the run")
     add_shape(parser)
     parser.add_argument(
-        "--full", action="store_true", help="on a CPU, add shapes, dtypes and batches (ten minutes)"
+        "--full",
+        action="store_true",
+        help="on a CPU, add shapes, dtypes and batches (ten minutes); on a GPU, a whole model",
     )
 
 
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     if args.device == "cuda" and args.json and args.json.exists() and args.json.stat().st_size:
         earlier = cuda.cards(records.read_record(args.json), args.json)
     if args.device == "cuda":
-        print(cuda.report(results := cuda.run(args.shape)), LEGEND, sep="\n")
+        results = _on_cuda(args)
     else:
         results = _on_cpu(args)
     if args.json:
@@ -62,6 +64,19 @@ def run(args: argparse.Namespace) -> None:
         command += " --full" * args.full
         record = records.make_record(f"bench-{args.device}", command, results, device=args.device)
         records.write_record(args.json, cuda.beside(record, earlier))
+
+
+def _on_cuda(args: argparse.Namespace) -> dict[str, Any]:
+    from ..bench import cuda
+
+    if args.full:  # first, since it needs the hf extra
+        from ..bench import wide
+
+    results = cuda.run(args.shape)
+    if args.full:
+        results["model"] = wide.run("cuda")
+    print(cuda.report(results), LEGEND, sep="\n")
+    return results
 
 
 def _on_cpu(args: argparse.Namespace) -> Any:

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from ..bench import Comparison, cuda, suite, traffic
 from ..bench.roofline import Roofline, fit_overheads, fit_roofline
-from ..kernels.reference import MAX_GROUP
 from ..records import recorded
 from .kit.live import LiveFigure
 from .kit.style import GREY, INK, PERCENT, SERIES, subplots
@@ -49,11 +48,8 @@ def _machines(measured: Roofline) -> dict[str, dict[str, Any]]:
     on_cpu = [Comparison.from_json(case) for case in recorded("bench-cpu")["results"]]
     on_gpu = [Comparison.from_json(case) for case in card["results"]["graph"]["cases"]]
     theirs = _cpu(fit_roofline(on_cpu))
-    cpu: dict[str, Any] = {"kind": "CPU", "overheads": fit_overheads(on_cpu, theirs, group=1)}
-    gpu: dict[str, Any] = {
-        "kind": "GPU",
-        "overheads": fit_overheads(on_gpu, _GPUS["H100"], MAX_GROUP),
-    }
+    cpu: dict[str, Any] = {"kind": "CPU", "overheads": fit_overheads(on_cpu, theirs)}
+    gpu: dict[str, Any] = {"kind": "GPU", "overheads": fit_overheads(on_gpu, _GPUS["H100"])}
     machines: dict[str, dict[str, Any]] = {
         "Measured above": cpu | {"hardware": _cpu(measured)},
         "The recorded CPU": cpu | {"hardware": theirs, "records": _recorded(on_cpu)},

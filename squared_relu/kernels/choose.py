@@ -29,7 +29,8 @@ FEW_TOKENS_ON_AMD = 20  # there, and in 16 bits anywhere, PyTorch is slow at sma
 MANY_TOKENS = 128  # from here they need every row between them, and only arithmetic can be saved
 PACK_BELOW = 0.25  # the share of live activations at which that saves nothing
 SCREEN_BELOW = 0.25  # the screen repays its own bytes only while few neurons fire
-FEW_TOKENS_ON_CUDA = 2  # with more, tensor cores gain what the zeros would save
+FUSED_TOKENS_ON_CUDA = 2  # with more, tensor cores are quicker at the up projection
+FEW_TOKENS_ON_CUDA = 8  # with more, they gain at the down projection what the zeros would save
 CUDA_MIN_BYTES = 64 * 2**20  # a smaller matrix is read in less time than Python takes to launch
 MIN_IN_PLACE = 2**20  # weights
 SCAN_COLUMNS = 128  # finding that an activation is zero takes as long as so many dense products
@@ -144,7 +145,10 @@ def kernels(name: str) -> ModuleType:
 def block(x: Tensor, weights: Weights) -> Tensor:
     """`reference.block` for `"auto"`, on a GPU or for more than a few tokens."""
     if x.is_cuda and _sparse_wins_on_cuda(x, weights.rows):
-        return kernels("gpu").block(x, weights, weights.rows.dtype)
+        if len(x) <= FUSED_TOKENS_ON_CUDA:
+            return kernels("gpu").block(x, weights, weights.rows.dtype)
+        h = _without_autocast(_activations_on_cuda, x, weights)
+        return kernels("gpu").down(h, weights.rows, weights.down_bias, weights.rows.dtype)
     exact = x.is_cpu and not (x.dtype == weights.rows.dtype == torch.bfloat16 and _may_round())
     return _without_autocast(_batch_on_cpu if exact else _dense, x, weights)
 
@@ -161,6 +165,15 @@ def _without_autocast(product: Callable[..., Tensor], x: Tensor, operand: Any) -
         return product(x, operand)
     with torch._C._DisableAutocast():
         return product(x, operand)
+
+
+def _activations_on_cuda(x: Tensor, weights: Weights) -> Tensor:
+    h = F.linear(x, weights.up, weights.up_bias).relu_().float()  # in float16, 256² is infinite
+    if weights.squared:
+        h.mul_(h)
+    if weights.value is not None:
+        h.mul_(F.linear(x, weights.value, weights.value_bias))
+    return h
 
 
 def _batch_on_cpu(x: Tensor, weights: Weights) -> Tensor:

@@ -1,8 +1,11 @@
 """The Triton kernels: compiled for CUDA tensors, and simulated for CPU tensors.
 
-Each program *packs* its own live rows: it numbers them, and loops over those numbers alone. So a
-dead row costs neither bytes nor instructions, and the host never waits for the device. After one
-call to compile and tune them for a shape, the kernels can be captured in a CUDA graph.
+`up_kernel` makes the activations. `packed_kernel` multiplies them by the down matrix, a chunk of
+neurons at a time, and `sum_kernel` adds up the chunks. The host never waits for the device, so
+after one call to compile and tune them for a shape, they can be captured in a CUDA graph.
+
+Every token has programs of its own. Neighbouring programs take the same rows for different tokens,
+so a row that several need comes from main memory once, and then from the L2 cache.
 """
 
 # Triton reads a kernel's annotations as its own types, so the kernels carry only those.
@@ -14,180 +17,170 @@ from torch import Tensor
 from . import screen
 from .launch import launch
 from .portable import tl, triton
-from .reference import MAX_GROUP, Weights
+from .reference import Weights
 
 F32 = torch.float32
-MAX_TOKENS = 65535 * MAX_GROUP  # in one launch, by CUDA's limit on a grid's second axis
 CHUNK = 128  # the neurons that one program packs
-TINY, HUGE = tl.constexpr(screen.TINY), tl.constexpr(screen.HUGE)
-
-
-@triton.jit
-def _take_turn(EARLY: tl.constexpr):
-    """From the H100 on, a launch is set up while the one before it runs, and waits here for it."""
-    if EARLY:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+MAX_TOKENS = 64  # in one launch; their chunks' sums take as much memory as a 16-bit matrix
+MAX_SIDE = 2**22  # of a matrix, which keeps the grids within CUDA's limits
+TINY = tl.constexpr(screen.TINY)
+HUGE = tl.constexpr(screen.HUGE)
+SAMPLES = tl.constexpr(screen.SAMPLES)
 
 
 @triton.autotune(
     [  # one warp each, so that the threads which rank the rows never wait for others
         triton.Config({"ROWS": 8, "COLUMNS": 512}, num_warps=1),
-        triton.Config({"ROWS": 4, "COLUMNS": 512}, num_warps=1),
         triton.Config({"ROWS": 8, "COLUMNS": 256}, num_warps=1),
+        triton.Config({"ROWS": 12, "COLUMNS": 256}, num_warps=1),
     ],
-    key=["hidden", "width", "GROUP"],
-    restore_value=["out_ptr"],  # tuning runs the kernel many times, and every run adds to out
+    key=["hidden", "width"],
 )
 @triton.jit
 def packed_kernel(
-    h_ptr, rows_ptr, out_ptr, tokens, hidden, width,
-    GROUP: tl.constexpr, APART: tl.constexpr, CHUNK: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, EARLY: tl.constexpr = False,
+    h_ptr, rows_ptr, sums_ptr, tokens, hidden, width,
+    CHUNK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, EARLY: tl.constexpr = False,
 ):  # fmt: skip
-    """out += h @ rows. A program takes a chunk of rows, a band of columns and a group of tokens."""
-    _take_turn(EARLY)
-    program, bands = tl.program_id(0), tl.cdiv(width, COLUMNS)
-    first = (program // bands).to(tl.int64) * CHUNK
-    column = program % bands * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    token = tl.program_id(1).to(tl.int64) * GROUP + tl.arange(0, GROUP)[:, None]
-    present, inside = token < tokens, column < width
-    h_ptrs, w_ptrs = h_ptr + token * hidden + first, rows_ptr + first * width + column
+    """sums[chunk] = that chunk's part of h @ rows, for one token and one band of columns."""
+    token = tl.program_id(0).to(tl.int64)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    chunk = tl.program_id(2).to(tl.int64)
+    first = chunk * CHUNK
+    inside = column < width
+    h_ptr += token * hidden + first
+    w_ptrs = rows_ptr + first * width + column
+    if EARLY:  # this launch began before the last one ended, and so may the next
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
 
-    # A row is live if any token of the group needs it. NaN != 0, so a NaN keeps its row.
-    place = tl.arange(0, CHUNK)[None, :]
-    h = tl.load(h_ptrs + place, mask=present & (first + place < hidden), other=0.0)
-    live = tl.max((h.to(tl.float32) != 0).to(tl.int32), axis=0)
-    rank, count = tl.cumsum(live, axis=0), tl.sum(live, axis=0)
+    place = tl.arange(0, CHUNK)
+    h = tl.load(h_ptr + place, mask=first + place < hidden, other=0.0)
+    live = (h.to(tl.float32) != 0).to(tl.int32)  # NaN != 0, so a NaN keeps its row
+    rank = tl.cumsum(live, axis=0)
+    count = tl.sum(live, axis=0)
 
-    total = tl.zeros((GROUP, COLUMNS), tl.float32)
-    TRIP: tl.constexpr = 4 if GROUP * ROWS > 32 else ROWS  # a large group's totals need the room
+    total = tl.zeros((COLUMNS,), tl.float32)
     done = 0
     while done < count:
-        for i in tl.static_range(TRIP):  # unrolled, so that these loads are under way together
+        for i in tl.static_range(ROWS):  # unrolled, so that these loads are under way together
             k = done + i
-            row = tl.sum((rank <= k).to(tl.int32), axis=0).to(tl.int64)  # the k-th live one
-            a = tl.load(h_ptrs + row, mask=present & (k < count), other=0.0).to(tl.float32)
+            row = tl.sum((rank <= k).to(tl.int32), axis=0)  # the k-th live one
+            a = tl.load(h_ptr + row, mask=k < count, other=0.0)
             wanted = inside & (k < count)
             w = tl.load(w_ptrs + row * width, wanted, 0.0, eviction_policy="evict_first")
-            # A row that was read for another token may hold NaN, and 0 * NaN is NaN.
-            total = tl.where((a != 0) | (GROUP == 1), total + a * w.to(tl.float32), total)
-        done += TRIP
-    if APART:  # one token, and a row of out for each chunk, which `sum_kernel` adds up
-        tl.store(out_ptr + first // CHUNK * width + column, total, mask=inside)
-    else:
-        tl.atomic_add(out_ptr + token * width + column, total, mask=present & inside, sem="relaxed")
+            total += a.to(tl.float32) * w.to(tl.float32)
+        done += ROWS
+    tl.store(sums_ptr + (chunk * tokens + token) * width + column, total, mask=inside)
 
 
-@triton.autotune([triton.Config({"ROWS": 128, "COLUMNS": 32}, num_warps=4)], key=[])
+@triton.autotune([triton.Config({"ROWS": 128, "COLUMNS": 16}, num_warps=4)], key=[])
 @triton.jit
 def sum_kernel(
-    sums_ptr, bias_ptr, out_ptr, chunks, width,
+    sums_ptr, bias_ptr, out_ptr, chunks, tokens, width,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, EARLY: tl.constexpr = False,
 ):  # fmt: skip
-    """out = the chunks' sums + bias, rounded once. A program takes a band of columns."""
-    _take_turn(EARLY)
+    """out = the chunks' sums + bias, rounded once, for one band of columns and one token."""
     column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    token = tl.program_id(1)
+    inside = column < width
+    if EARLY:
+        tl.extra.cuda.gdc_wait()
+
     sums = tl.zeros((ROWS, COLUMNS), tl.float32)
     start = 0
     while start < chunks:
         chunk = (start + tl.arange(0, ROWS)).to(tl.int64)[:, None]
-        inside = (chunk < chunks) & (column < width)
-        sums += tl.load(sums_ptr + chunk * width + column, mask=inside, other=0.0)
+        offsets = (chunk * tokens + token) * width + column
+        sums += tl.load(sums_ptr + offsets, mask=(chunk < chunks) & inside, other=0.0)
         start += ROWS
     total = tl.sum(sums, axis=0)
     if bias_ptr is not None:
-        total += tl.load(bias_ptr + column, mask=column < width, other=0.0).to(tl.float32)
-    tl.store(out_ptr + column, total, mask=column < width)
+        total += tl.load(bias_ptr + column, mask=inside, other=0.0).to(tl.float32)
+    tl.store(out_ptr + token * width + column, total, mask=inside)
 
 
 @triton.jit
-def _dots(x_ptrs, present, w_ptrs, wanted, dim, STEP: tl.constexpr):
-    """Each x·w as (tokens, neurons), reading only the wanted rows, and each ‖x‖² as (tokens, 1)."""
-    dots = tl.zeros((present.shape[0], wanted.shape[0]), tl.float32)
-    squares = tl.zeros((present.shape[0], 1), tl.float32)
+def _dot(x_ptr, w_ptr, dim, STEP: tl.constexpr):
+    """x·w and ‖x‖². The compiler drops the second where it is not used."""
+    dot = 0.0
+    squares = 0.0
     start = 0
     while start < dim:  # Triton 3.6's interpreter cannot run a range with a run-time bound
-        k = start + tl.arange(0, STEP)[None, None, :]
-        x = tl.load(x_ptrs[:, None, None] + k, mask=present[:, None, None] & (k < dim), other=0.0)
-        w = tl.load(w_ptrs[None, :, None] + k, mask=wanted[None, :, None] & (k < dim), other=0.0)
-        x, w = x.to(tl.float32), w.to(tl.float32)
-        dots += tl.sum(x * w, axis=2)
-        squares += tl.sum(x * x, axis=2)
+        k = start + tl.arange(0, STEP)
+        x = tl.load(x_ptr + k, mask=k < dim, other=0.0).to(tl.float32)
+        w = tl.load(w_ptr + k, mask=k < dim, other=0.0, eviction_policy="evict_first")
+        dot += tl.sum(x * w.to(tl.float32), axis=0)
+        squares += tl.sum(x * x, axis=0)
         start += STEP
-    return dots, squares
+    return dot, squares
+
+
+@triton.jit
+def _bias(bias_ptr, neuron):
+    bias = 0.0
+    if bias_ptr is not None:
+        bias = tl.load(bias_ptr + neuron).to(tl.float32)
+    return bias
+
+
+@triton.jit
+def _rewritten(up_ptr, sample_ptr, samples, stride):
+    """Whether the matrix now differs from the sample that `screen.sample_of` took of it."""
+    place = tl.arange(0, SAMPLES)
+    now = tl.load(up_ptr + place.to(tl.int64) * stride, mask=place < samples, other=0.0)
+    then = tl.load(sample_ptr + place, mask=place < samples, other=0.0)
+    differs = now.to(tl.float32) != then.to(tl.float32)
+    return tl.sum(differs.to(tl.int32), axis=0) > 0
 
 
 @triton.autotune(
     [
-        triton.Config({"NEURONS": 8, "STEP": 512}, num_warps=4),
-        triton.Config({"NEURONS": 4, "STEP": 512}, num_warps=2),
-        triton.Config({"NEURONS": 4, "STEP": 1024}, num_warps=4),
+        triton.Config({"STEP": 1024}, num_warps=1),
+        triton.Config({"STEP": 2048}, num_warps=1),
+        triton.Config({"STEP": 2048}, num_warps=4),
     ],
-    key=["hidden", "dim", "GROUP"],
+    key=["tokens", "hidden", "dim"],
 )
 @triton.jit
 def up_kernel(
-    x_ptr, up_ptr, bias_ptr, q_ptr, scale_ptr, slack_ptr, offset_ptr, h_ptr, tokens, hidden, dim,
-    SQUARED: tl.constexpr, GROUP: tl.constexpr, value_ptr=None, value_bias_ptr=None,
-    NEURONS: tl.constexpr = 8, STEP: tl.constexpr = 512, EARLY: tl.constexpr = False,
+    x_ptr, up_ptr, bias_ptr, value_ptr, value_bias_ptr, h_ptr, tokens, hidden, dim,
+    q_ptr, scale_ptr, slack_ptr, offset_ptr, sample_ptr, samples, stride,
+    SQUARED: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
-    """h = relu(x @ up.T + bias), squared or not. A program takes a few neurons for one group.
+    """h = relu(up[neuron]·x + bias), squared or not, for one neuron and one token.
 
-    In a gated block that is the gate, and h is then multiplied by x @ value.T + value_bias.
+    In a gated block that is the gate, and h is then multiplied by value[neuron]·x + value_bias.
     """
-    _take_turn(EARLY)
-    first = tl.program_id(0).to(tl.int64) * NEURONS
-    neuron = first + tl.arange(0, NEURONS)
-    token = tl.program_id(1).to(tl.int64) * GROUP + tl.arange(0, GROUP)
-    exists, present, x_ptrs = neuron < hidden, token < tokens, x_ptr + token * dim
-    inside = present[:, None] & exists[None, :]
+    token = (tl.program_id(0) % tokens).to(tl.int64)
+    neuron = (tl.program_id(0) // tokens).to(tl.int64)
+    x_ptr += token * dim
+    bias = _bias(bias_ptr, neuron)
 
-    LONG: tl.constexpr = STEP * NEURONS if GROUP == 1 else STEP  # for rows that come one at a time
-    passed = inside
-    if q_ptr is None:
-        z, _ = _dots(x_ptrs, present, up_ptr + neuron * dim, exists, dim, STEP)
-    else:  # the bound that screen.py derives
-        rough, squares = _dots(x_ptrs, present, q_ptr + neuron * dim, exists, dim, STEP)
+    passed = True
+    if q_ptr is not None:  # the bound that screen.py derives
+        scale = tl.load(scale_ptr + neuron)
+        slack = tl.load(slack_ptr + neuron)
+        offset = tl.load(offset_ptr + neuron)
+        if sample_ptr is not None:  # a screen of other weights proves nothing
+            stale = _rewritten(up_ptr, sample_ptr, samples, stride) | ~(bias <= offset)
+            slack = tl.where(stale, float("inf"), slack)
+        rough, squares = _dot(x_ptr, q_ptr + neuron * dim, dim, STEP)
         norm = tl.sqrt_rn(squares)  # tl.sqrt is only approximate
         norm = tl.where((norm >= TINY) & (norm <= HUGE), norm, float("inf"))
-        scale = tl.load(scale_ptr + neuron, mask=exists, other=0.0)[None, :]
-        slack = tl.load(slack_ptr + neuron, mask=exists, other=0.0)[None, :]
-        offset = tl.load(offset_ptr + neuron, mask=exists, other=0.0)[None, :]
-        passed &= ~(scale * rough + slack * norm + offset <= 0)  # a NaN bound passes
+        passed = ~(scale * rough + slack * norm + offset <= 0)  # a NaN bound passes
 
-        # The rows that pass are packed too.
-        wanted = tl.max(passed.to(tl.int32), axis=0)
-        rank, count = tl.cumsum(wanted, axis=0), tl.sum(wanted, axis=0)
-        z = tl.zeros((GROUP, NEURONS), tl.float32)
-        k = 0
-        while k < count:
-            row = first + tl.sum((rank <= k).to(tl.int32), axis=0) + tl.arange(0, 1)
-            exact, _ = _dots(x_ptrs, present, up_ptr + row * dim, row < hidden, dim, LONG)
-            z = tl.where((neuron == row)[None, :], exact, z)
-            k += 1
-
-    if bias_ptr is not None:
-        z += tl.load(bias_ptr + neuron, mask=exists, other=0.0).to(tl.float32)[None, :]
-    h = tl.where(~passed | (z <= 0), 0.0, z)  # tl.maximum would turn NaN into 0
+    h = 0.0
+    if passed:
+        z, _ = _dot(x_ptr, up_ptr + neuron * dim, dim, STEP)
+        z += bias
+        h = tl.where(z <= 0, 0.0, z)  # tl.maximum would turn NaN into 0
     if SQUARED:
         h *= h
-
-    if value_ptr is not None:  # and so are the rows whose gate is open
-        live = inside & (h != 0)  # true for NaN
-        needed = tl.max(live.to(tl.int32), axis=0)
-        rank, count = tl.cumsum(needed, axis=0), tl.sum(needed, axis=0)
-        v = tl.zeros((GROUP, NEURONS), tl.float32)
-        k = 0
-        while k < count:
-            row = first + tl.sum((rank <= k).to(tl.int32), axis=0) + tl.arange(0, 1)
-            exact, _ = _dots(x_ptrs, present, value_ptr + row * dim, row < hidden, dim, LONG)
-            v = tl.where((neuron == row)[None, :], exact, v)
-            k += 1
-        if value_bias_ptr is not None:
-            v += tl.load(value_bias_ptr + neuron, mask=exists, other=0.0).to(tl.float32)[None, :]
-        h = tl.where(live, h * v, 0.0)  # a row that was read for another token may hold NaN
-    tl.store(h_ptr + token[:, None] * hidden + neuron[None, :], h, mask=inside)
+    if value_ptr is not None:  # noqa: SIM102 (Triton settles this test, and the GPU the next)
+        if h != 0:
+            value, _ = _dot(x_ptr, value_ptr + neuron * dim, dim, STEP)
+            h *= value + _bias(value_bias_ptr, neuron)
+    tl.store(h_ptr + token * hidden + neuron, h)
 
 
 @triton.autotune([triton.Config({"STEP": 4096}, num_warps=8)], key=[])
@@ -212,59 +205,59 @@ def squares_kernel(z_ptr, scale_ptr, tokens, hidden, STEP: tl.constexpr):
 
 def down(h: Tensor, rows: Tensor, bias: Tensor | None = None, dtype: torch.dtype = F32) -> Tensor:
     """`h @ rows + bias`, summed in float32, without reading the rows where `h` is zero."""
-    (tokens, hidden), width = h.shape, rows.shape[1]
+    tokens, hidden = h.shape
+    width = rows.shape[1]
+    if max(hidden, width) > MAX_SIDE:
+        raise ValueError(f"the Triton kernels take sides up to {MAX_SIDE}, not {hidden} × {width}")
     if tokens > MAX_TOKENS:
         return torch.cat([down(part, rows, bias, dtype) for part in h.split(MAX_TOKENS)])
-    # Atomic adds need a launch before them to clear the sums, and for 16 bits one after them to
-    # round. A lone token saves one of the three, by keeping each chunk's sums apart.
-    chunks, work = -(-hidden // CHUNK), tokens * hidden * width
-    if apart := tokens == 1 and dtype != F32 and work > 0:
-        sums = h.new_empty((chunks, width), dtype=F32)
-    elif bias is None:
-        sums = h.new_zeros((tokens, width), dtype=F32)
-    else:
-        sums = h.new_empty((tokens, width), dtype=F32).copy_(bias)
-
-    def grid(meta: dict) -> tuple[int, int]:
-        return chunks * _bands(meta)[0], triton.cdiv(tokens, meta["GROUP"])
-
-    if work:
-        sizes = tokens, hidden, width, group_size(tokens), apart, CHUNK
-        launch(packed_kernel, grid, h, rows, sums, *sizes)
-    if not apart:
-        return sums if dtype == F32 else sums.to(dtype)
-    out = h.new_empty((1, width), dtype=dtype)
-    launch(sum_kernel, _bands, sums, bias, out, chunks, width)
+    chunks = (hidden + CHUNK - 1) // CHUNK
+    sums = h.new_empty((chunks, tokens, width), dtype=F32)
+    launch(
+        packed_kernel,
+        lambda meta: (tokens, triton.cdiv(width, meta["COLUMNS"]), chunks),
+        h_ptr=h, rows_ptr=rows, sums_ptr=sums,
+        tokens=tokens, hidden=hidden, width=width, CHUNK=CHUNK,
+    )  # fmt: skip
+    out = h.new_empty((tokens, width), dtype=dtype)
+    launch(
+        sum_kernel,
+        lambda meta: (triton.cdiv(width, meta["COLUMNS"]), tokens, 1),
+        sums_ptr=sums, bias_ptr=bias, out_ptr=out,
+        chunks=chunks, tokens=tokens, width=width,
+    )  # fmt: skip
     return out
 
 
 def block(x: Tensor, weights: Weights, dtype: torch.dtype = F32) -> Tensor:
     """The whole block. Between the kernels `h` is float32, so it cannot overflow."""
-    (tokens, dim), hidden = x.shape, weights.up.shape[0]
+    tokens, dim = x.shape
+    hidden = weights.up.shape[0]
     if tokens > MAX_TOKENS:
         return torch.cat([block(part, weights, dtype) for part in x.split(MAX_TOKENS)])
     h = x.new_empty((tokens, hidden), dtype=F32)
-
-    def grid(meta: dict) -> tuple[int, int]:
-        return triton.cdiv(hidden, meta["NEURONS"]), triton.cdiv(tokens, meta["GROUP"])
-
-    if tokens and hidden:
-        tensors = x, weights.up, weights.up_bias, *(weights.screen or [None] * 4), h
-        sizes = tokens, hidden, dim, weights.squared, group_size(tokens)
-        launch(up_kernel, grid, *tensors, *sizes, weights.value, weights.value_bias)
+    q, scale, slack, offset = weights.screen or (None, None, None, None)
+    samples, stride = screen.sampling(hidden * dim)
+    launch(
+        up_kernel,
+        lambda meta: (hidden * tokens, 1, 1),
+        x_ptr=x, up_ptr=weights.up, bias_ptr=weights.up_bias,
+        value_ptr=weights.value, value_bias_ptr=weights.value_bias,
+        h_ptr=h, tokens=tokens, hidden=hidden, dim=dim,
+        q_ptr=q, scale_ptr=scale, slack_ptr=slack, offset_ptr=offset,
+        sample_ptr=weights.sample, samples=samples, stride=stride,
+        SQUARED=weights.squared,
+    )  # fmt: skip
     return down(h, weights.rows, weights.down_bias, dtype)
 
 
 def scaled_squares(z: Tensor) -> tuple[Tensor, Tensor]:
     """`reference.scaled_squares` in one launch, for the dense route."""
-    scale = z.new_empty((z.shape[0], 1), dtype=F32)
-    launch(squares_kernel, lambda meta: (meta["tokens"], 1), z, scale, *z.shape)
+    tokens, hidden = z.shape
+    scale = z.new_empty((tokens, 1), dtype=F32)
+    launch(
+        squares_kernel,
+        lambda meta: (tokens, 1, 1),
+        z_ptr=z, scale_ptr=scale, tokens=tokens, hidden=hidden,
+    )  # fmt: skip
     return z, scale
-
-
-def _bands(meta: dict) -> tuple[int, int]:
-    return triton.cdiv(meta["width"], meta["COLUMNS"]), 1
-
-
-def group_size(tokens: int) -> int:
-    return min(triton.next_power_of_2(tokens), MAX_GROUP)

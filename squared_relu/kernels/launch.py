@@ -5,47 +5,57 @@ That takes longer than our kernels run.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .portable import Kernel, real
 
-Grid = Callable[[dict[str, Any]], tuple[int, int]]
+Grid = Callable[[dict[str, int]], tuple[int, int, int]]
+Argument = Tensor | int | None
 
-_READY: dict[tuple[Any, ...], tuple[Callable[..., None], list[Any]]] = {}
+# For each kernel and kind of arguments: its compiled launcher, and all its parameters in order.
+_READY: dict[tuple[object, ...], tuple[Callable[..., None], dict[str, Argument]]] = {}
 
 
-def options(kernel: Kernel, backend: str, arch: Any) -> dict[str, Any]:
+def options(kernel: Kernel, backend: str, arch: int | str) -> dict[str, int]:
     """What a launch asks of the compiler. Only the kernels that take `EARLY` are tuned this far."""
     if backend != "cuda" or "EARLY" not in kernel.constexprs:
         return {}
+    early = int(arch) >= 90  # programmatic dependent launch came with the H100
     # Unless it may use every register, NVIDIA's assembler saves a few by waiting for one load
     # before it starts the next, or by spilling.
-    return {"maxnreg": 255, "EARLY": arch >= 90, "launch_pdl": arch >= 90}
+    return {"maxnreg": 255, "EARLY": early, "launch_pdl": early}
 
 
-def launch(kernel: Kernel, grid: Grid, *args: Any) -> None:
-    """`kernel[grid](*args)`, where `args` stop short of the parameters that the tuner sets.
+def launch(kernel: Kernel, grid: Grid, **arguments: Argument) -> None:
+    """`kernel[grid](**arguments)`. The grid must follow from the arguments that are not tensors."""
+    key: list[object] = [kernel]
+    for argument in arguments.values():
+        if isinstance(argument, Tensor):  # compiled code relies on its type and its alignment
+            tensor = argument
+            key.append((tensor.dtype, tensor.data_ptr() % 16))
+        else:
+            key.append(argument)
+    if not tensor.is_cuda:
+        return kernel[grid](**arguments)
+    device = tensor.get_device()
+    ready = _READY.get((device, *key))
+    if ready and device == torch.cuda.current_device():
+        run, parameters = ready
+        return run(*(parameters | arguments).values())
+    with torch.cuda.device(device):
+        _READY[device, *key] = _first_launch(kernel, grid, arguments)
 
-    The first is a tensor. The grid must follow from the arguments that are not tensors.
-    """
-    # Compiled code relies on each tensor's type, and on whether its address is a multiple of 16.
-    traits = [
-        (a.dtype, a.get_device(), a.data_ptr() % 16) if isinstance(a, Tensor) else a for a in args
-    ]
-    key = kernel, *traits
-    if (ready := _READY.get(key)) and traits[0][1] == torch.cuda.current_device():
-        run, tuned = ready
-        return run(*args, *tuned)
-    if not args[0].is_cuda:
-        return kernel[grid](*args)
-    with torch.cuda.device(args[0].device):
-        target = real.runtime.driver.active.get_current_target()
-        chosen = options(kernel, target.backend, target.arch)
-        kernel[grid](*args, **chosen)
-        chosen |= kernel.tuned.best_config.all_kwargs()
-        code = kernel.jitted.run(*args, **chosen, grid=grid, warmup=True)
-        arguments = kernel.bind(*args, **{k: chosen[k] for k in chosen if k in kernel.constexprs})
-        _READY[key] = code[(*grid(arguments), 1)], list(arguments.values())[len(args) :]
+
+def _first_launch(
+    kernel: Kernel, grid: Grid, arguments: dict[str, Argument]
+) -> tuple[Callable[..., None], dict[str, Argument]]:
+    target = real.runtime.driver.active.get_current_target()
+    chosen = options(kernel, target.backend, target.arch)
+    kernel[grid](**arguments, **chosen)
+    chosen |= kernel.tuned.best_config.all_kwargs()
+    code = kernel.jitted.run(**arguments, **chosen, grid=grid, warmup=True)
+    constants = {name: value for name, value in chosen.items() if name in kernel.constexprs}
+    parameters = kernel.bind(**arguments, **constants)
+    return code[grid(parameters)], parameters | dict.fromkeys(arguments)  # holds no tensor

@@ -9,9 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .screen import Screen, upper_bound
-
-MAX_GROUP = 8  # on a GPU, so many tokens share one reading of the weights
+from .screen import Screen, sample_of, upper_bound
 
 
 class Weights(NamedTuple):
@@ -29,6 +27,7 @@ class Weights(NamedTuple):
     screen: Screen | None = None
     value: Tensor | None = None  # (hidden, dim)
     value_bias: Tensor | None = None  # (hidden,)
+    sample: Tensor | None = None  # of `up` when it was screened, for the GPU to compare with it
 
 
 def down(h: Tensor, rows: Tensor) -> Tensor:
@@ -47,6 +46,7 @@ def block(x: Tensor, weights: Weights) -> Tensor:
         passed = torch.ones_like(h[token], dtype=torch.bool)
         if weights.screen is not None:
             passed = ~(upper_bound(features, weights.screen) <= 0)  # a NaN bound passes
+            passed |= _stale(weights, weights.screen)
         z = _project(features, weights.up, weights.up_bias, passed)
         h[token, passed] = z.relu().square() if weights.squared else z.relu()
         if weights.value is not None:
@@ -54,6 +54,15 @@ def block(x: Tensor, weights: Weights) -> Tensor:
             h[token, live] *= _project(features, weights.value, weights.value_bias, live)
     out = down(h, weights.rows)
     return out if weights.down_bias is None else out + weights.down_bias
+
+
+def _stale(weights: Weights, screen: Screen) -> Tensor | bool:
+    """The neurons of which the screen proves nothing, since their weights have changed."""
+    if weights.sample is None:
+        return False
+    rewritten = (sample_of(weights.up) != weights.sample).any()
+    bias = 0 if weights.up_bias is None else weights.up_bias
+    return rewritten | ~(screen.offset >= bias)
 
 
 def _project(features: Tensor, matrix: Tensor, bias: Tensor | None, wanted: Tensor) -> Tensor:

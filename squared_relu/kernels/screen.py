@@ -27,6 +27,7 @@ from torch import Tensor
 
 TINY, HUGE = 2.0**-40, 2.0**40
 MAX_DIM = 2**20  # keeps γ near 1/8 at most, where the analysis above holds
+SAMPLES = 32  # weights that show whether a screened matrix has been rewritten
 
 
 class Screen(NamedTuple):
@@ -75,3 +76,15 @@ def upper_bound(x: Tensor, screen: Screen) -> Tensor:
     return (
         screen.scale * dot.view(*x.shape[:-1], len(screen.q)) + screen.slack * norm + screen.offset
     )
+
+
+def sample_of(weights: Tensor) -> Tensor:
+    """A view of a few contiguous `weights`, evenly spaced from the first."""
+    samples, stride = sampling(weights.numel())
+    return weights.as_strided((samples,), (stride,))
+
+
+def sampling(size: int) -> tuple[int, int]:
+    """How many of `size` weights are sampled, and how far apart they are."""
+    stride = max((size - 1) // (SAMPLES - 1), 1)
+    return min(size, SAMPLES), stride

@@ -40,8 +40,14 @@ def test_the_whole_run_reaches_a_record_a_report_and_a_plot(mock_graphs, monkeyp
     record = records.read_record(tmp_path / "r.json")
 
     graph = record["results"]["graph"]
-    assert {case["part"] for case in graph["cases"]} == {"down", "block", "screened"}
-    assert len(graph["cases"]) == len(cuda.cases((16, 64))) == 16
+    assert {case["part"] for case in graph["cases"]} == {
+        "down",
+        "block",
+        "screened",
+        "gated block",
+        "gated screened",
+    }
+    assert len(graph["cases"]) == len(cuda.cases((16, 64))) == 24
     assert graph["cases"][0]["timings"]["Numba"] == [pytest.approx(1 / 64, rel=1e-3)]
     assert 2 * graph["break_even_bytes"] == graph["block_break_even_bytes"] == 2 * 8 * 32 * 2
     report = cuda.report(record["results"])

@@ -21,7 +21,7 @@ def test_the_roofline_model(js):
     script = js("roofline")
     cases = list(itertools.product([768], [3072, 5000], [0, 0.9, 0.99], [1, 4, 512], [2, 4]))
     every = "(machine, cases) => cases.map((setting) => layerSeconds(machine, ...setting))"
-    for overheads in traffic.Overheads(), traffic.Overheads(5e-6, 0.2, 8):
+    for overheads in traffic.Overheads(), traffic.Overheads(5e-6, 0.2):
         found = script(every, {"hardware": GPU, "overheads": overheads}, cases)
         for case, seconds in zip(cases, found, strict=True):
             assert seconds == pytest.approx(traffic.layer_seconds(GPU, *case, overheads), abs=0)

@@ -13,8 +13,8 @@ from squared_relu.kernels import gpu
 from tests.kernels.driver import mock_driver
 
 
-def through_the_tuner(kernel, grid, *args):
-    kernel[grid](*args)
+def through_the_tuner(kernel, grid, **arguments):
+    kernel[grid](**arguments)
 
 
 def main():

@@ -13,6 +13,7 @@ import torch
 from squared_relu import bench
 from squared_relu.kernels import gpu, portable, tl, toolchain, triton
 from squared_relu.kernels.launch import options
+from squared_relu.kernels.screen import sample_of
 from squared_relu.simulator import trace
 from tests.kernels.problems import DTYPES, F16, F32, problem
 
@@ -21,22 +22,23 @@ EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))  # compile every variant: some m
 
 
 def launches(tokens, dtype, screened, size):
+    """Of the kernels that read weights."""
     with trace() as t:
         x, weights = problem(tokens, size, size, dtype, screened)
-        gpu.block(x, weights)
+        gpu.block(x, weights._replace(sample=sample_of(weights.up).clone()))
         if not screened:
             gpu.down(x, weights.rows)  # alone, its activations have the weights' type
-    return t.launches
+    return [launch for launch in t.launches if launch.kernel is not gpu.sum_kernel]
 
 
 def variants():
-    """Each configuration on each target. EXHAUSTIVE=1 adds every group, type and screen."""
+    """Each configuration on each target. EXHAUSTIVE=1 adds a batch, and every type and screen."""
     if EXHAUSTIVE:
-        return itertools.product(toolchain.TARGETS, range(3), (1, 2, 4, 8), DTYPES, (False, True))
+        return itertools.product(toolchain.TARGETS, range(3), (1, 2), DTYPES, (False, True))
     pairs = itertools.product(toolchain.TARGETS, range(3))
-    groups, screens = itertools.cycle((1, 8, 4, 8, 2)), itertools.cycle((True, True, False, True))
+    tokens, screens = itertools.cycle((1, 2)), itertools.cycle((True, True, False, True))
     return [
-        (*pair, next(groups), DTYPES[(i + i // 3) % 3], next(screens))
+        (*pair, next(tokens), DTYPES[(i + i // 3) % 3], next(screens))
         for i, pair in enumerate(pairs)
     ]
 
@@ -54,13 +56,9 @@ def wide_loads_needed(target, launch, choice):
     given = launch.arguments | config.kwargs
     at_once = 16 * config.num_warps * toolchain.TARGETS[target][2]
     if "rows_ptr" in given:
-        rows = min(given["ROWS"], 32 // given["GROUP"])
-        return rows * given["COLUMNS"] * given["rows_ptr"].itemsize / at_once
-    x = given["GROUP"] * given["STEP"] * given["x_ptr"].itemsize // at_once
-    step = given["STEP"] * given["up_ptr"].itemsize / at_once
-    if given["q_ptr"] is None:
-        return x + given["NEURONS"] * step
-    return x + given["NEURONS"] * given["STEP"] / at_once + step  # and a row that passed
+        return given["ROWS"] * (given["COLUMNS"] * given["rows_ptr"].itemsize // at_once)
+    read = ["x_ptr", "up_ptr"] if given["q_ptr"] is None else ["x_ptr", "q_ptr", "x_ptr", "up_ptr"]
+    return sum(given["STEP"] * given[name].itemsize // at_once for name in read)
 
 
 @pytest.mark.parametrize(("target", "choice", "tokens", "dtype", "screened"), list(variants()))
@@ -94,7 +92,7 @@ def test_the_loads_of_one_trip_are_all_under_way_before_any_is_used():
 
 
 @pytest.mark.parametrize("target", toolchain.TARGETS)
-def test_a_lone_token_in_16_bits_takes_no_atomics_and_starts_early_only_on_an_h100(target):
+def test_the_down_product_takes_no_atomics_and_starts_early_only_on_an_h100(target):
     with trace() as t:
         gpu.down(torch.ones(1, 256, dtype=F16), torch.ones(256, 32, dtype=F16), torch.ones(32), F16)
     assert len(t.launches) == 2

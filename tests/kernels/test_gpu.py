@@ -12,7 +12,7 @@ from squared_relu import SparseFFN, SquaredReLUFFN
 from squared_relu.bench import traffic
 from squared_relu.kernels import gpu, masked, reference, toolchain, triton
 from squared_relu.kernels.reference import Weights
-from squared_relu.kernels.screen import make_screen, upper_bound
+from squared_relu.kernels.screen import make_screen, sample_of, upper_bound
 from squared_relu.simulator import execution, trace
 from tests.kernels.problems import BF16, DTYPES, F16, F32, assert_same, awkward, problem
 
@@ -102,6 +102,27 @@ def test_a_neuron_screened_for_one_token_stays_zero_when_read_for_another(device
 
 @devices
 @pytest.mark.parametrize("backend", [gpu, reference])
+@pytest.mark.parametrize("shape", [(3, 5), (20, 40)])
+def test_a_screen_with_a_sample_is_set_aside_once_its_weights_change(shape, backend, device):
+    x, w = problem(2, *shape, screened=True, device=device)
+    w = w._replace(sample=sample_of(w.up).clone())
+    w.up_bias[1] = 5
+    assert_same(backend.block(x, w), in_float64(x, w))
+    with trace() as t:
+        gpu.block(x[:1], w)
+    assert x.is_cuda or t.bytes_read(w.up) < w.up.nbytes + len(w.up) * w.sample.nbytes  # it skips
+    w.up.mul_(-3)
+    assert_same(backend.block(x, w), in_float64(x, w))
+
+
+def test_a_matrix_past_the_grids_limits_is_refused():
+    h = torch.empty(1, gpu.MAX_SIDE + 1, device="meta")
+    with pytest.raises(ValueError, match=f"sides up to {gpu.MAX_SIDE}"):
+        gpu.down(h, h.T)
+
+
+@devices
+@pytest.mark.parametrize("backend", [gpu, reference])
 def test_squares_in_float16_do_not_overflow(backend, device):
     z = (torch.randn(5, 5000) * torch.tensor([[0], [1e-2], [1], [100], [9000]])).to(device, F16)
     z[2, 4999] = torch.nan
@@ -153,15 +174,14 @@ def test_the_screened_loop_runs_over_the_rows_that_pass():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("tokens", [1, 3, gpu.MAX_GROUP])
+@pytest.mark.parametrize("tokens", [1, 3])
 @pytest.mark.parametrize("down", [gpu.down, masked.down])
-def test_each_live_row_is_read_once_and_no_other(down, tokens, dtype):
+def test_each_token_reads_its_live_rows_once_and_no_other(down, tokens, dtype):
     h = (torch.randn(tokens, 333) - 1.5).relu().to(dtype)
-    rows, live = torch.randn(333, 200).to(dtype), (h != 0).any(dim=0)
+    rows, users = torch.randn(333, 200).to(dtype), (h != 0).sum(dim=0)
     with trace() as t:
         assert_same(down(h, rows), h.float() @ rows.float())
-    assert t.bytes_read(rows) == rows[live].nbytes
-    assert torch.equal(t.reads(rows), live[:, None].expand(333, 200).long())
+    assert torch.equal(t.reads(rows), users[:, None].expand(333, 200))
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16])
@@ -184,18 +204,18 @@ def test_the_block_reads_the_bytes_that_the_model_predicts(screened, dtype):
 
 
 def test_tokens_beyond_one_grid_take_several_launches(monkeypatch):
-    monkeypatch.setattr(gpu, "MAX_TOKENS", 2 * gpu.MAX_GROUP)
+    monkeypatch.setattr(gpu, "MAX_TOKENS", 16)
     x, weights = problem(35, 5, 7, shift=0)
     with trace() as t:
         assert_same(gpu.block(x, weights), reference.block(x, weights))
         assert_same(gpu.down(x, weights.up.T.contiguous()), x @ weights.up.T)
-    assert max(launch.grid[1] for launch in t.launches) == 2
+    assert max(launch.arguments["tokens"] for launch in t.launches) == 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs 4 GiB that is reserved but not used")
 def test_offsets_pass_two_to_the_31(monkeypatch):
     def first_and_last(*sizes):  # of an axis's programs: all of them would take an hour
-        return [(0, 0), (sizes[0][-1], sizes[1][-1])]
+        return [tuple(axis[end] for axis in sizes) for end in (0, -1)]
 
     monkeypatch.setattr(execution, "itertools", SimpleNamespace(product=first_and_last))
     big = torch.empty(2**16 + 1, 2**15, dtype=F16)  # only a few of its rows are ever touched
@@ -236,7 +256,7 @@ def test_launches_that_start_early_still_wait_for_their_inputs(screened):
     x, weights = problem(1, 2048, 8192, F16, screened, device="cuda")
     weights = weights._replace(rows=weights.rows / 40, squared=False)
     expected = x
-    for _ in range(20):  # a lone token's sums are added in a fixed order, so these must be equal
+    for _ in range(20):  # the sums are added in a fixed order, so these must be equal
         expected = gpu.block(expected, weights, F16)
         torch.cuda.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -1,5 +1,8 @@
 """The launch path, with real Triton above a driver that simulates."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -29,12 +32,19 @@ def stand_in_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("tokens", [1, 2])
-def test_tuning_does_not_add_to_the_result(stand_in_gpu, tokens):
-    x, weights = problem(tokens, 32, 48, F16, screened=True)
-    assert_same(gpu.block(x, weights), reference.block(x, weights))
-    assert len(stand_in_gpu) == 2 * (3 * 2 + 1)
-    assert_same(gpu.block(x, weights), reference.block(x, weights))
-    assert len(stand_in_gpu) == 2 * (3 * 2 + 2)
+def test_the_launch_that_tunes_and_a_remembered_one_are_both_right(stand_in_gpu, tokens):
+    x, weights = problem(tokens, 32, 16, F16, screened=True)
+    for each in x, -x:
+        assert_same(gpu.block(each, weights), reference.block(each, weights))
+
+
+def test_a_remembered_launch_keeps_no_tensor_alive(stand_in_gpu):
+    rows = torch.ones(16, 16)
+    gpu.down(rows[:1].clone(), rows)
+    alive = weakref.ref(rows)
+    del rows, stand_in_gpu[:]
+    gc.collect()
+    assert alive() is None
 
 
 def test_later_launches_go_round_the_tuner_unless_their_code_would_differ(stand_in_gpu):
@@ -45,7 +55,8 @@ def test_later_launches_go_round_the_tuner_unless_their_code_would_differ(stand_
         h = memory[start : start + 48][None]
         assert_same(gpu.down(h, rows), reference.down(h, rows))
         assert len(asked) == asks
-        assert bool(stand_in_gpu[-1][0].attrs[(0,)]) == (start % 8 == 0)  # assumed aligned
+        packed = [source for source, _ in stand_in_gpu if source.name == "packed_kernel"]
+        assert bool(packed[-1].attrs[(0,)]) == (start % 8 == 0)  # assumed aligned
 
 
 def test_compile_for_specialises_as_a_launch_does(stand_in_gpu, monkeypatch):
@@ -62,4 +73,4 @@ def test_compile_for_specialises_as_a_launch_does(stand_in_gpu, monkeypatch):
         toolchain.compile_for("sm_80", getattr(gpu, launched.name), **arguments)
         assert (seen[-1].signature, seen[-1].constants) == (launched.signature, launched.constants)
         assert seen[-1].attrs == {place: hint for place, hint in launched.attrs.items() if hint}
-    assert len(seen) == 2
+    assert len(seen) == 3

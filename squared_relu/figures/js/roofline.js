@@ -6,9 +6,9 @@ const [LEAST, MOST] = [0.1, 1e8]; // that a reader may enter for a rate
 const PARTS = { down: "down matrix", block: "block" };
 
 /** For each weight of the matrix: the two kernels' bytes, operations and seconds. */
-function kernels({ hardware: [bandwidth, flops, flops16], overheads: [, share, group] }, zeros, tokens, itemsize) {
+function kernels({ hardware: [bandwidth, flops, flops16], overheads: [, share] }, zeros, tokens, itemsize) {
   const rate = itemsize === 4 ? flops : flops16;
-  const [read, uses] = [1 - zeros ** tokens, tokens * (1 - zeros ** Math.min(tokens, group))];
+  const [read, uses] = [1 - zeros ** tokens, tokens * (1 - zeros)];
   const first = read * Math.max(itemsize / bandwidth, 2 / flops);
   const further = (2 * (uses - read)) / (share * flops);
   return {

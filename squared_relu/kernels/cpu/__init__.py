@@ -37,16 +37,21 @@ def block(x: Tensor, weights: Weights) -> Tensor:
 
 def bind(weights: Weights) -> Callable[[Tensor, int, bool], tuple[Tensor, float]]:
     """One block's kernel, with all that does not depend on the input worked out beforehand."""
-    up, rows, up_bias, down_bias, squared, screen, value, value_bias = weights
+    up, rows, up_bias, down_bias, squared, screen, value, value_bias, _ = weights
     sizes = dim, hidden, width = up.shape[1], *rows.shape
     kinds = squared, *(STAND_INS[m.dtype] for m in (up, rows, up if value is None else value))
-    biases = (None if bias is None else bias.float() for bias in (up_bias, down_bias, value_bias))
+    given = up_bias, down_bias, value_bias
+    with torch.inference_mode(False):  # the loops take float32 biases
+        biases = [None if bias is None else bias.float() for bias in given]
+    widened = [pair for pair in zip(biases, given, strict=True) if pair[0] is not pair[1]]
     tensors = up, rows, value, *biases, *(screen or (None,) * 4)
     screened = tuple(0 if t is None else t.data_ptr() for t in tensors)
     unscreened = (*screened[:-4], 0, 0, 0, 0)
 
     def run(x: Tensor, tokens: int, use_screen: bool) -> tuple[Tensor, float]:
         """For float32 `x` of (..., dim): the output, and the share of activations that fired."""
+        for wide, bias in widened:  # it may have been edited
+            wide.copy_(bias)  # type: ignore[union-attr, arg-type]
         out = torch.empty_like(x) if width == dim else x.new_empty(*x.shape[:-1], width)
         work, at = tokens * hidden * dim, screened if use_screen else unscreened
         fired = threads.run(
