@@ -15,6 +15,7 @@ from .kernels.screen import make_screen, sample_of
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _GRAD = vars(torch._C.TensorBase)["grad"]
+_BITS = {2: torch.int16, 4: torch.int32}  # NumPy has no bfloat16
 
 
 class _LikeParameter(type(nn.Parameter)):  # type: ignore[misc]
@@ -83,7 +84,7 @@ class KeptScreen:
 
         # To read a GPU's weights here would be to wait for it, so its kernel does the comparing.
         on_host = [t for t in (self.up, self.bias) if t is not None and t.is_cpu]
-        self._sampled = [sample_of(t)[:, None].view(torch.uint8).numpy() for t in on_host]
+        self._sampled = [sample_of(t).view(_BITS[t.itemsize]).numpy() for t in on_host]
         with torch.inference_mode(False):
             self.screen = make_screen(self.up, self.bias)
             self.sample = None if self.up.is_cpu else sample_of(self.up).clone()
@@ -105,8 +106,12 @@ class KeptScreen:
         self._seen = state
 
     def _state(self) -> list[int | bytes]:
-        versions = [tensor._version for tensor in self._counted]
-        return [*versions, *map(bytes, self._sampled)]
+        state: list[int | bytes] = []
+        for tensor in self._counted:
+            state.append(tensor._version)
+        for sample in self._sampled:
+            state.append(sample.tobytes())
+        return state
 
 
 _KEPT: weakref.WeakValueDictionary[int, KeptScreen] = weakref.WeakValueDictionary()

@@ -123,7 +123,8 @@ def forward_from(module: Any) -> Any:
 def traced(x: Any) -> bool:
     """Whether something is following PyTorch's operations, and so would miss a kernel's."""
     if is_dynamo_compiling():  # `torch.compile` is given our operators
-        return is_exporting() or _are_functorch_transforms_active()
+        # In torch 2.11, `is_exporting()` is true under any compiling.
+        return torch.compiler._is_exporting_flag or _are_functorch_transforms_active()
     return bool(
         is_exporting()
         or type(x) not in PLAIN  # torch.fx

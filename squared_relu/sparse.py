@@ -31,11 +31,13 @@ from .layers import (
 )
 
 _OPERANDS = Tensor, torch.fx.Proxy
+Takes = tuple[int, torch.dtype, torch.device]  # an input's last axis, dtype and device
 
 
 class _Prepared(NamedTuple):
     route: Route
     weights: Weights  # views of the parameters, and never copies
+    takes: Takes
     kept: KeptScreen | None
     parameters: list[Tensor]
     made_from: list[object]  # as `SparseFFN._state` was then
@@ -158,7 +160,7 @@ class SparseFFN(nn.Module):
         prepared = self._current()
         if prepared is None:
             return self._dense(x)
-        x = _checked(x, prepared.weights.up)
+        x = _checked(x, prepared.weights.up, prepared.takes)
         if not torch.is_grad_enabled():
             return prepared.route(x)
         return operators.for_inference(prepared.route(x.detach()), x, *prepared.parameters)
@@ -167,7 +169,7 @@ class SparseFFN(nn.Module):
         weights = self._weights()
         if weights is None:
             return self._dense(x)
-        x = _checked(x, weights.up)
+        x = _checked(x, weights.up, _takes(weights.up))
         out = operators.block(
             x.detach(),
             up=weights.up,
@@ -205,7 +207,8 @@ class SparseFFN(nn.Module):
         for layer in self._layers():
             state.append(layer)
             for parameter in layer._parameters.values():
-                state += id(parameter), type(parameter) in PLAIN and layout(parameter)
+                if parameter is not None and type(parameter) in PLAIN:
+                    state += id(parameter), layout(parameter)
         return state
 
     def _current(self) -> _Prepared | None:
@@ -249,7 +252,8 @@ class SparseFFN(nn.Module):
             kept = KeptScreen(weights, _parameters(gate[0] if gate else up))
             weights = weights._replace(screen=kept.screen, sample=kept.sample)
         route = choose_block(weights, self.backend)
-        self._keep(_Prepared(route, weights, kept, _parameters(*layers), self._state()))
+        takes = _takes(weights.up)
+        self._keep(_Prepared(route, weights, takes, kept, _parameters(*layers), self._state()))
         return self._prepared
 
     def _keep(self, prepared: _Prepared | None) -> None:
@@ -297,9 +301,13 @@ def _bias(layer: nn.Linear) -> Tensor | None:
     return None if layer.bias is None else layer.bias.detach()
 
 
-def _checked(x: Tensor, up: Tensor) -> Tensor:
+def _takes(up: Tensor) -> Takes:
+    return up.shape[1], up.dtype, up.device
+
+
+def _checked(x: Tensor, up: Tensor, takes: Takes) -> Tensor:
     """`x` as a block's kernels take it."""
-    if x.shape[-1:] != up.shape[1:] or x.dtype != up.dtype or x.device != up.device:
+    if not x.ndim or (x.shape[-1], x.dtype, x.device) != takes:
         if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
             x = x.to(up.dtype)
         check_operand("x", x, "the up weight", up, axis=1)

@@ -54,7 +54,7 @@ def choose_block(weights: Weights, backend: str) -> Route:
     few = FEW_TOKENS if up.dtype == torch.float32 and not mkl_on_amd() else FEW_TOKENS_ON_AMD
 
     if all_float32 and rows.shape[1] < 2 * SCAN_COLUMNS:  # looking for a batch's zeros cannot pay
-        general = functools.partial(_without_autocast, _dense, operand=weights)
+        general = functools.partial(_without_autocast, _batch_in_its_dtype, operand=weights)
 
     def on_cpu(x: Tensor) -> Tensor:
         """A step of decoding goes straight to the kernel: every microsecond of Python shows."""
@@ -144,13 +144,10 @@ def kernels(name: str) -> ModuleType:
 
 def block(x: Tensor, weights: Weights) -> Tensor:
     """`reference.block` for `"auto"`, on a GPU or for more than a few tokens."""
-    if x.is_cuda and _sparse_wins_on_cuda(x, weights.rows):
-        if len(x) <= FUSED_TOKENS_ON_CUDA:
-            return kernels("gpu").block(x, weights, weights.rows.dtype)
-        h = _without_autocast(_activations_on_cuda, x, weights)
-        return kernels("gpu").down(h, weights.rows, weights.down_bias, weights.rows.dtype)
+    if len(x) <= FUSED_TOKENS_ON_CUDA and _sparse_wins_on_cuda(x, weights.rows):
+        return kernels("gpu").block(x, weights, weights.rows.dtype)
     exact = x.is_cpu and not (x.dtype == weights.rows.dtype == torch.bfloat16 and _may_round())
-    return _without_autocast(_batch_on_cpu if exact else _dense, x, weights)
+    return _without_autocast(_batch_on_cpu if exact else _batch_in_its_dtype, x, weights)
 
 
 def _may_round() -> bool:
@@ -167,15 +164,6 @@ def _without_autocast(product: Callable[..., Tensor], x: Tensor, operand: Any) -
         return product(x, operand)
 
 
-def _activations_on_cuda(x: Tensor, weights: Weights) -> Tensor:
-    h = F.linear(x, weights.up, weights.up_bias).relu_().float()  # in float16, 256² is infinite
-    if weights.squared:
-        h.mul_(h)
-    if weights.value is not None:
-        h.mul_(F.linear(x, weights.value, weights.value_bias))
-    return h
-
-
 def _batch_on_cpu(x: Tensor, weights: Weights) -> Tensor:
     """In float32 from the input to the sums, as in the kernel."""
     h = _linear(x, weights.up, weights.up_bias).relu_()
@@ -187,7 +175,7 @@ def _batch_on_cpu(x: Tensor, weights: Weights) -> Tensor:
     return out if weights.down_bias is None else out.add_(weights.down_bias)
 
 
-def _dense(x: Tensor, weights: Weights) -> Tensor:
+def _batch_in_its_dtype(x: Tensor, weights: Weights) -> Tensor:
     """Tensor cores need `h` in the weights' dtype, so in float16 a large token is scaled to fit."""
     rows, bias, scale = weights.rows, weights.down_bias, None
     h = F.linear(x, weights.up, weights.up_bias)
@@ -206,11 +194,17 @@ def _dense(x: Tensor, weights: Weights) -> Tensor:
         if h.dtype == torch.float32 and rows.dtype == torch.float16:
             scale = h.norm(math.inf, dim=1, keepdim=True).div_(128**2).clamp_(min=1)
             h.div_(scale)
+    h = h if h.dtype is rows.dtype else h.to(rows.dtype)  # float16 T5 has float32 rows
     if scale is None:
-        h = h if h.dtype is rows.dtype else h.to(rows.dtype)  # float16 T5 has float32 rows
-        return F.linear(h, rows.T, bias)
-    out = h.to(rows.dtype) @ rows
+        return _project_down(h, rows, bias)
+    out = _project_down(h, rows, None)
     return out.mul_(scale) if bias is None else torch.addcmul(bias, out, scale, out=out)
+
+
+def _project_down(h: Tensor, rows: Tensor, bias: Tensor | None) -> Tensor:
+    if _sparse_wins_on_cuda(h, rows):
+        return kernels("gpu").down(h, rows, bias, rows.dtype)
+    return F.linear(h, rows.T, bias)
 
 
 def down(h: Tensor, rows: Tensor) -> Tensor:
@@ -221,7 +215,7 @@ def down(h: Tensor, rows: Tensor) -> Tensor:
     elif rows.is_contiguous():
         if h.is_cpu and _sparse_wins_on_cpu(h, rows):
             return kernels("cpu").down(h, rows)
-        if h.is_cuda and _sparse_wins_on_cuda(h, rows):
+        if _sparse_wins_on_cuda(h, rows):
             return kernels("gpu").down(h, rows, None, rows.dtype)
     return _without_autocast(_dense_down, h, rows)
 
@@ -252,7 +246,7 @@ def _sparse_wins_on_cpu(h: Tensor, rows: Tensor) -> bool:
 
 def _sparse_wins_on_cuda(x: Tensor, rows: Tensor) -> bool:
     """From shapes alone, since counting zeros would wait for the device."""
-    pays = len(x) <= FEW_TOKENS_ON_CUDA and rows.nbytes >= CUDA_MIN_BYTES
+    pays = x.is_cuda and len(x) <= FEW_TOKENS_ON_CUDA and rows.nbytes >= CUDA_MIN_BYTES
     return pays and _triton_supports(x.device)
 
 
