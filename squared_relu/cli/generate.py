@@ -7,6 +7,7 @@ kind of weights compiles the decoder, which can take a minute.
 import argparse
 import statistics
 import time
+from typing import Any
 
 from ..files import InputError
 
@@ -15,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
     add("prompt", metavar="PROMPT", help="the text to continue, or for T5 the task")
-    add("--max-new-tokens", metavar="N", type=int, default=48, help="the most to write (48)")
+    add(
+        "--max-new-tokens", metavar="N", type=int, help="the most to write (the model's own, or 48)"
+    )
     add("--temperature", metavar="X", type=float, help="sample, at this temperature")
     add("--top-k", metavar="N", type=int, help="sample, among this many likeliest tokens")
     add("--seed", metavar="N", type=int, help="sample, with this seed")
@@ -30,22 +33,22 @@ def run(args: argparse.Namespace) -> None:
     if any("\ud800" <= letter <= "\udfff" for letter in args.prompt):
         raise InputError("the prompt is not text in this terminal's encoding")
 
+    import numpy as np
     import transformers
 
     from .. import pretrained
     from ..decoder import Decoder
     from ..decoder.models import READERS
-    from ..decoder.settings import TOKENS
+    from ..decoder.settings import TOKENS, UnsupportedDefault
 
     if (family := pretrained.configuration(args.model).model_type) not in READERS:
         raise InputError(f"{args.model} is a {family} model; the decoder has {', '.join(READERS)}")
     model, tokenizer = pretrained.load(args.model)
-    prompt = args.prompt
+    prompt, turn_ends = args.prompt, set[int]()
     if args.chat:
         if not tokenizer.chat_template:
             raise InputError(f"{args.model} has no chat template; leave out --chat")
-        turns = [{"role": "user", "content": prompt}]
-        prompt = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+        prompt, turn_ends = _chat(tokenizer, prompt)
     if args.plain:
         kept = {name: getattr(model.generation_config, name) for name in TOKENS}
         model.generation_config = transformers.GenerationConfig(**kept)
@@ -53,23 +56,45 @@ def run(args: argparse.Namespace) -> None:
     ids, mask = inputs.input_ids, inputs.attention_mask
     given = {name: getattr(args, name) for name in ("temperature", "top_k", "seed")}
     settings = {name: value for name, value in given.items() if value is not None}
+    if turn_ends:
+        own = model.generation_config.eos_token_id
+        settings["eos_token_id"] = [*turn_ends, *np.ravel([] if own is None else own)]
+    printer, zeros = transformers.TextStreamer(tokenizer, skip_special_tokens=True), []
     try:
         decoder = Decoder(model, weights=args.weights)
         del model
-        decoder.generate(ids[:, :1], 1, attention_mask=mask[:, :1], **settings)  # to compile it
+        short = settings | {"attention_mask": mask[:, :1], "min_length": None}
+        decoder.generate(ids[:, :1], 1, **short)  # to compile it
         start = time.perf_counter()
         generation = decoder.stream(ids, args.max_new_tokens, attention_mask=mask, **settings)
+        if not (decoder.encoder or args.chat):
+            printer.put(ids)
+        for token in generation:
+            zeros.append(generation.zeros)
+            if int(token) not in turn_ends:
+                printer.put(token)
+    except UnsupportedDefault as error:
+        cause = str(error).rpartition(";")[0]  # without the advice for Python
+        raise InputError(f"{cause}; --plain goes without it") from None
     except ValueError as error:
-        cause, theirs, _ = str(error).partition("generation_config sets")
-        raise InputError(cause + theirs + "; --plain goes without it" * bool(theirs)) from None
-
-    printer, zeros = transformers.TextStreamer(tokenizer, skip_special_tokens=True), []
-    if not (decoder.encoder or args.chat):
-        printer.put(ids)
-    for token in generation:
-        zeros.append(generation.zeros)
-        printer.put(token)
+        raise InputError(str(error)) from None
     speed = len(zeros) / (time.perf_counter() - start)
     printer.end()
     print(f"\nmeasured  {speed:.1f} tokens a second over {len(zeros)}, the prompt's time included")
     print(f"measured  {statistics.fmean(zeros):.1%} zeros among the blocks' activations")
+
+
+def _chat(tokenizer: Any, prompt: str) -> tuple[str, set[int]]:
+    """The prompt in the chat template, and the tokens that end the model's turn."""
+    question = {"role": "user", "content": prompt}
+    answer = {"role": "assistant", "content": "ANSWER"}
+    render = tokenizer.apply_chat_template
+    try:
+        asked = render([question], tokenize=False, add_generation_prompt=True)
+        answered = render([question, answer], tokenize=False)
+    except Exception as error:  # a template is a program, and can raise anything
+        raise InputError(f"the model's chat template fails: {error}") from None
+    closing = answered.rpartition("ANSWER")[2].lstrip() if "ANSWER" in answered else ""
+    markers = tokenizer.get_added_vocab()
+    ends = {token for text, token in markers.items() if closing.startswith(text)}
+    return asked, ends | ({tokenizer.eos_token_id} - {None})

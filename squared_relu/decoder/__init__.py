@@ -2,6 +2,7 @@
 
 Read `generation` first, for the loop, then `layers` and `products`, which are compiled. `weights`
 holds the copies, and `t5`, `gpt2` and `llama` each say where a family keeps its parts.
+`check` compares the copy with the model.
 """
 
 import warnings
@@ -12,8 +13,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from .check import check_copy
 from .generation import Generation
-from .models import read_model
+from .models import read_model, stock_model
 from .settings import Settings, check_number, read_settings
 from .vocabulary import Vocabulary
 from .weights import Savings, Store
@@ -30,7 +32,9 @@ class Decoder:
     quicker and changes some tokens. `screen=True` skips the rows of the up and output matrices
     that an int8 copy proves needless, and never changes a token.
 
-    Several threads may use one decoder, since each call has a cache of its own.
+    When it is built, a few tokens go through both the model and the copy, and a model whose logits
+    differ is refused. Several threads may use one decoder, since each call has a cache of its own,
+    and it can be pickled.
     """
 
     def __init__(self, model: Any, *, screen: bool = True, weights: str = "exact") -> None:
@@ -47,21 +51,27 @@ class Decoder:
 
     @torch.no_grad()
     def _read(self, model: Any, savings: Savings) -> None:
-        store = Store(savings)
+        stock, store = stock_model(model), Store(savings)
         found = read_model(model, store)
         self.stack, self.encoder = found.decoder, found.encoder
         self.vocabulary = Vocabulary(found.head, store, found.cap)
         self.generation_config = model.generation_config
+        check_copy(model, stock, found, self.vocabulary, savings.int8)
 
-    def generate(self, input_ids: Tensor, max_new_tokens: int = 48, **settings: Any) -> Tensor:
+    def generate(
+        self, input_ids: Tensor, max_new_tokens: int | None = None, **settings: Any
+    ) -> Tensor:
         """What the model's own `generate` returns, for `input_ids` of shape (batch, length).
 
+        `max_new_tokens` defaults to the length that the model's `generation_config` sets, or to 48.
         `attention_mask` marks the padding of a batch, and each row gets the logits that it would
-        get alone. Decoding is greedy unless `do_sample`, `temperature`, `top_k`, `top_p` or `seed`
-        is given, or the model's `generation_config` asks for sampling. A seed fixes the samples of
-        a whole batch, so a row's depend on the others. There is no `top_k` unless one is set.
-        `eos_token_id` and `pad_token_id` work as usual. Any other setting that would change the
-        tokens, here or in that config, raises an error that names it.
+        get alone. `eos_token_id` and `pad_token_id` work as usual.
+
+        With `do_sample`, here or in that config, it samples as transformers does, so `top_k`
+        defaults to 50. Giving `temperature`, `top_k`, `top_p` or `seed` alone samples too, with no
+        default for `top_k`. A seed fixes the samples of a whole batch, so a row's depend on the
+        others. Any other setting that would change the tokens raises an error that names it, and so
+        do logits that are not finite.
         """
         generation, ids = self.stream(input_ids, max_new_tokens, **settings), _ids(input_ids)
         start = torch.full((len(ids), 1), generation.settings.start or 0) if self.encoder else ids
@@ -70,25 +80,27 @@ class Decoder:
     def stream(
         self,
         input_ids: Tensor,
-        max_new_tokens: int = 48,
+        max_new_tokens: int | None = None,
         *,
         attention_mask: Tensor | None = None,
         **settings: Any,
     ) -> Generation:
         """As `generate`, but it gives only the new tokens, each as soon as it is made."""
-        check_number("max_new_tokens", max_new_tokens, Integral, 1, 10**9)
-        chosen = read_settings(self.generation_config, settings)
-        prompts = self._prompts(_ids(input_ids).cpu(), attention_mask, chosen)
+        ids = _ids(input_ids).cpu()
+        if max_new_tokens is not None:
+            settings["max_new_tokens"] = max_new_tokens
+        length = 1 if self.encoder else ids.shape[1]
+        chosen = read_settings(self.generation_config, settings, length)
+        prompts = self._prompts(ids, attention_mask, chosen)
         longest, most = max(map(len, prompts)), self.stack.longest
-        if most and longest + max_new_tokens - 1 > most:
+        if most and longest + chosen.steps - 1 > most:
             raise ValueError(
-                f"a prompt of {longest:,} tokens and {max_new_tokens:,} new ones pass the model's "
-                f"length, {most:,}; shorten the prompt, or ask for fewer"
+                f"a prompt of {longest:,} tokens and {chosen.steps:,} new ones pass the model's "
+                f"{self.stack.limited_by}, {most:,}; shorten the prompt, or ask for fewer"
             )
         if self.encoder:
             check_number("decoder_start_token_id", chosen.start, Integral, 0, self._size - 1)
-        stacks = self.stack, self.encoder
-        return Generation(stacks, self.vocabulary, prompts, max_new_tokens, chosen)
+        return Generation((self.stack, self.encoder), self.vocabulary, prompts, chosen)
 
     @property
     def _size(self) -> int:
@@ -99,7 +111,7 @@ class Decoder:
         if mask is None:  # then we do as transformers does
             padded = settings.pad is not None and settings.pad not in settings.ends
             mask = ids.ne(settings.pad or 0) if padded else torch.ones_like(ids)
-            if self.encoder and not mask.all():
+            if self.encoder and not mask.all() and _encoders_read_padding():
                 warnings.warn("without an attention_mask, padding is read as text", stacklevel=3)
                 mask = torch.ones_like(ids)
         keep = torch.as_tensor(mask).cpu() != 0
@@ -112,6 +124,13 @@ class Decoder:
         if not 0 <= ids[keep].min() <= ids[keep].max() < self._size:
             raise ValueError(f"input_ids must be from 0 to {self._size - 1:,}, as the model's are")
         return [row[real].numpy() for row, real in zip(ids, keep, strict=True)]
+
+
+def _encoders_read_padding() -> bool:
+    """Before 5.2, transformers worked out a missing mask for an encoder too."""
+    import transformers
+
+    return not transformers.__version__.startswith(("5.0.", "5.1."))
 
 
 def _ids(input_ids: Any) -> Tensor:

@@ -18,7 +18,7 @@ from .settings import Settings
 from .vocabulary import Vocabulary
 from .weights import Stack, widened
 
-NO_TURNS = np.empty((0, 0, 0), float32)
+NO_ROPE = np.empty((0, 0, 0), float32)
 
 
 class Cache:
@@ -30,7 +30,7 @@ class Cache:
             work = f"a cache for {sequences} × {length:,} tokens"
             check_memory(work, needed, free_memory(torch.device("cpu")))
         self.stack, self.layers = stack, np.empty(shape, float32)
-        self.turns = stack.turns(length) if stack.turns else NO_TURNS
+        self.rope = stack.rope.table(length) if stack.rope else NO_ROPE
         self.source: tuple[Cache, ndarray] | None = None  # the encoder's answer, and its lengths
         self.zeros = 0.0  # among the activations of the last call
 
@@ -50,16 +50,16 @@ class Cache:
             source, lengths = self.source
             across = np.column_stack([places[:, :2], lengths[places[:, 0]]])
         for number, layer in enumerate(stack.layers):
-            attend(shares, x, layer.attention, self.layers[number], places, self.turns)
+            attend(shares, x, layer.attention, self.layers[number], places, self.rope)
             if layer.cross:
-                attend(shares, x, layer.cross, source.layers[number], across, NO_TURNS)
+                attend(shares, x, layer.cross, source.layers[number], across, NO_ROPE)
             live += feed(shares, x, layer.block)
         self.zeros = 1 - live / (len(x) * len(stack.layers) * len(layer.block.first.values))
         return normalise(x, stack.norm)
 
     def encode(self, encoder: Stack, prompts: list[ndarray]) -> None:
         """Run the encoder, and keep the keys and values that our layers make of its answer."""
-        lengths, places = np.array([len(prompt) for prompt in prompts]), _places(prompts)
+        lengths, places = np.array([len(prompt) for prompt in prompts]), places_of(prompts)
         places[:, 2] = lengths[places[:, 0]]  # each token sees its whole prompt
         x = Cache(encoder, len(prompts), lengths.max()).forward(np.concatenate(prompts), places)
         source = Cache(self.stack, len(prompts), lengths.max())
@@ -69,7 +69,7 @@ class Cache:
         self.source = source, lengths
 
 
-def _places(prompts: list[ndarray]) -> ndarray:
+def places_of(prompts: list[ndarray]) -> ndarray:
     rows = [(i, at, at + 1) for i, prompt in enumerate(prompts) for at in range(len(prompt))]
     return np.array(rows, np.intp)
 
@@ -86,17 +86,16 @@ class Generation:
         stacks: tuple[Stack, Stack | None],
         vocabulary: Vocabulary,
         prompts: list[ndarray],
-        steps: int,
         settings: Settings,
     ) -> None:
         (decoder, encoder), self.settings = stacks, settings
-        self._vocabulary, self._steps = vocabulary, steps
+        self._vocabulary, self._steps = vocabulary, settings.steps
         self._generator = np.random.default_rng(settings.seed)
         starts = [np.array([settings.start])] * len(prompts) if encoder else prompts
-        self._cache = Cache(decoder, len(prompts), max(map(len, starts)) + steps)
+        self._cache = Cache(decoder, len(prompts), max(map(len, starts)) + settings.steps)
         if encoder:
             self._cache.encode(encoder, prompts)
-        self._tokens, self._places = np.concatenate(starts), _places(starts)
+        self._tokens, self._places = np.concatenate(starts), places_of(starts)
         self._lasts = np.cumsum([len(start) for start in starts]) - 1  # each prompt's last row
         self._batch, self.zeros, self.logits = len(prompts), 0.0, 0.0
 

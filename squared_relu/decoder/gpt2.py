@@ -17,4 +17,4 @@ def read(model: Any, store: Store) -> Model:
         layers.append(Layer(attention, block))
     embeddings, positions = store.table(body.wte.weight), floats(body.wpe.weight)
     parts = embeddings, layers, norm(body.ln_f, config.n_embd), heads, head_dim
-    return Model(Stack(*parts, positions=positions, longest=len(positions)), model.lm_head.weight)
+    return Model(Stack(*parts, positions=positions, longest=len(positions)), model.lm_head)

@@ -32,7 +32,7 @@ def feed(shares: int, x: ndarray, block: Block) -> int:
 
 @entry
 def attend(
-    shares: int, x: ndarray, attention: Attention, cache: ndarray, places: ndarray, turns: ndarray
+    shares: int, x: ndarray, attention: Attention, cache: ndarray, places: ndarray, rope: ndarray
 ) -> None:
     """Attention. `cache` is (sequences, 2, key heads, length, head_dim), for keys and values.
 
@@ -44,8 +44,8 @@ def attend(
         sequence, position = places[token, 0], places[token, 1]
         for number in range(qkv.shape[1] // size):  # the queries' heads, the keys', the values'
             head = qkv[token, number * size : (number + 1) * size]
-            if len(turns) and number < heads + key_heads:
-                rotate(head, turns[position], attention.head_eps)
+            if len(rope) and number < heads + key_heads:
+                rotate(head, rope[position], attention.head_eps)
             if number >= heads:
                 kind, key_head = divmod(number - heads, key_heads)
                 for i in range(uintp(size)):
@@ -83,11 +83,11 @@ def mix(share: int, shares: int, arrays: Any, scaling: Any) -> None:
 
 
 @inner
-def rotate(head: ndarray, turn: ndarray, eps: float) -> None:
+def rotate(head: ndarray, angles: ndarray, eps: float) -> None:
     """Turn each pair of features by its angle. Unless `eps` is negative, normalise them too."""
     half, squares = len(head) // 2, 0.0
     for i in range(half):
-        a, b, cos, sin = head[i], head[half + i], turn[0, i], turn[1, i]
+        a, b, cos, sin = head[i], head[half + i], angles[0, i], angles[1, i]
         head[i], head[half + i] = a * cos - b * sin, b * cos + a * sin
         squares += head[i] ** 2 + head[half + i] ** 2
     if eps >= 0:

@@ -1,12 +1,8 @@
 """Llama, and its ReLU² relatives Arcee and NanoChat: RMSNorm, and positions that rotate."""
 
-import copy
 from typing import Any
 
-import torch
-from numpy import ndarray
-
-from .weights import Layer, Model, Stack, Store, floats, norm
+from .weights import Layer, Model, Rope, Stack, Store, floats, norm
 
 _BLOCKS = {
     "llama": ("gate_proj", "down_proj", "up_proj"),
@@ -17,14 +13,13 @@ _BLOCKS = {
 
 def read(model: Any, store: Store) -> Model:
     config, body, layers = model.config, model.model, []
-    nanochat, rotary = config.model_type == "nanochat", copy.deepcopy(body.rotary_emb).cpu()
+    nanochat, rotary = config.model_type == "nanochat", body.rotary_emb
     if "dynamic" in rotary.rope_type or rotary.rope_type == "longrope":
         raise ValueError(f"rope_type {rotary.rope_type!r} changes with the length: not supported")
-
-    def turns(length: int) -> ndarray:
-        cos, sin = rotary(torch.empty(0, dtype=torch.float32), torch.arange(length)[None])
-        both = torch.stack([cos[0], -sin[0] if nanochat else sin[0]], dim=1)  # it turns backwards
-        return floats(both[..., : both.shape[2] // 2])
+    inv_freq = floats(-rotary.inv_freq if nanochat else rotary.inv_freq)  # it turns backwards
+    scaling, length = config.rope_parameters, config.max_position_embeddings
+    original = scaling.get("original_max_position_embeddings") or length
+    stretched = int(original * (scaling.get("factor") or 1))
 
     for layer in body.layers[: config.num_hidden_layers]:
         a, parts = layer.self_attn, map(layer.mlp.get_submodule, _BLOCKS[config.model_type])
@@ -46,8 +41,8 @@ def read(model: Any, store: Store) -> Model:
         config.num_key_value_heads,
         a.head_dim,
         first_norm=last_norm if nanochat else None,
-        turns=turns,
-        longest=config.max_position_embeddings,
+        rope=Rope(inv_freq, float(rotary.attention_scaling)),
+        longest=max(length, stretched),
     )
     cap = config.final_logit_softcapping if nanochat else None
-    return Model(stack, model.lm_head.weight, cap=cap)
+    return Model(stack, model.lm_head, cap=cap)

@@ -1,6 +1,8 @@
 """Which models the decoder can read, and refusing one that does more than its class says."""
 
 import copy
+import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +19,21 @@ CLASSES += ("ArceeForCausalLM", "NanoChatForCausalLM", "LlamaForCausalLM")
 
 
 def read_model(model: Any, store: Store) -> Model:
+    from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+    found = READERS[model.config.model_type].read(model, store)
+    stack = found.decoder
+    # A few tokens would not show a window, so see what cache transformers makes of the config.
+    for layer in DynamicCache(config=model.config).layers:
+        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer):
+            raise ValueError(f"the config asks for a {type(layer).__name__} in the cache")
+        if layer.is_sliding and layer.sliding_window < (stack.longest or math.inf):
+            stack = replace(stack, longest=layer.sliding_window, limited_by="sliding_window")
+    return replace(found, decoder=stack)
+
+
+def stock_model(model: Any) -> Any:
+    """The model as its configuration describes it, with no weights. Refuses one with other code."""
     kind = type(model)
     if kind.__name__ not in CLASSES or not kind.__module__.startswith("transformers."):
         raise TypeError(
@@ -25,15 +42,18 @@ def read_model(model: Any, store: Store) -> Model:
         )
     if getattr(model.config, "is_causal", True) is not True:
         raise ValueError("a token here sees only those before it, but the config sets is_causal")
+    config = copy.deepcopy(model.config)
+    if any(kernel in str(config._attn_implementation) for kernel in ("flash", "flex")):
+        config._attn_implementation = "eager"  # the same attention, but it runs on any CPU
     with torch.device("meta"):
-        stock = kind(copy.deepcopy(model.config))
+        stock = kind(config)
     for name, expected in stock.named_modules():
         if change := _change(model, name, expected):
             raise ValueError(
                 f"the decoder copies the weights and runs none of the model's code, and "
                 f"{name or 'the model'} {change}; undo that, or merge it into the weights"
             )
-    return READERS[model.config.model_type].read(model, store)
+    return stock
 
 
 def _change(model: Any, name: str, expected: Any) -> str | None:
@@ -61,4 +81,7 @@ def _change(model: Any, name: str, expected: Any) -> str | None:
     for weight in module.parameters(recurse=False):
         if type(weight) not in PLAIN or weight.is_meta or weight.dtype not in DTYPES:
             return "has weights that are not loaded as float32, float16 or bfloat16"
+    in_attention = type(parent).__name__.endswith("Attention") and hasattr(expected, "weight")
+    if in_attention and module.weight.shape != expected.weight.shape:
+        return "has pruned or added heads"
     return None

@@ -88,11 +88,11 @@ def bounds(shares: int, x: ndarray, screen: Any) -> ndarray:
 
 
 @entry
-def chosen_rows(x: ndarray, values: ndarray, token: int, rows: ndarray) -> ndarray:
-    """`values[rows] @ x[token]`."""
-    out = np.empty((1, len(values)), float32)
-    loops.dot_rows(x[token : token + 1], values, rows, out, intp(0))
+def chosen_rows(x: ndarray, matrix: Matrix, token: int, rows: ndarray) -> ndarray:
+    """`values[rows] @ x[token] + bias[rows]`, for a matrix that is not in int8."""
+    out = np.empty((1, len(matrix.values)), float32)
+    loops.dot_rows(x[token : token + 1], matrix.values, rows, out, intp(0))
     found = np.empty(len(rows), float32)
     for place, row in enumerate(rows):
-        found[place] = out[0, row]
+        found[place] = out[0, row] + matrix.bias[row]
     return found

@@ -9,17 +9,26 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+NEW_TOKENS = 48  # unless the caller or the model says how many
+TOP_K = 50  # transformers' own default
 TOKENS = ("eos_token_id", "pad_token_id", "bos_token_id", "decoder_start_token_id")
-# These change no token: they tune the speed, or a kind of search that has to be asked for.
-_IDLE = {"use_cache", "cache_implementation", "cache_config", "transformers_version"}
-_IDLE |= {"early_stopping", "length_penalty", "compile_config", "disable_compile"}
-_OFF_AT_ONE = {"num_beams", "num_beam_groups", "num_return_sequences", "typical_p"}
-_OFF_AT_ONE |= {"repetition_penalty", "encoder_repetition_penalty", "guidance_scale"}
+_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+_HONOURED = {*TOKENS, *_SAMPLING, "do_sample", "max_new_tokens", "max_length"}
+# These change no token: they tune the speed, the extra outputs, or a search that is not asked for.
+_IDLE = {"use_cache", "cache_config", "max_cache_len", "low_memory", "prefill_chunk_size"}
+_IDLE |= {"compile_config", "disable_compile", "continuous_batching_config", "transformers_version"}
+_IDLE |= {"renormalize_logits", "remove_invalid_values", "early_stopping", "length_penalty"}
+_IDLE |= {"num_beam_groups", "diversity_penalty", "prompt_lookup_num_tokens"}
+_IDLE |= {"max_matching_ngram_size", "target_lookbehind"}
+_IDLE_PREFIXES = ("_", "output_", "assistant_", "num_assistant_")
+_ONLY_SAMPLING = {"min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
+_OFF_AT_ONE = {"num_beams", "num_return_sequences", "typical_p", "guidance_scale"}
+_OFF_AT_ONE |= {"repetition_penalty", "encoder_repetition_penalty"}
 
 
 @dataclass(frozen=True)
 class Settings:
+    steps: int
     temperature: float  # 0 for the likeliest token
     top_k: int  # 0 for all
     top_p: float
@@ -30,10 +39,11 @@ class Settings:
 
     def choose(self, logits: ndarray, generator: np.random.Generator) -> int:
         """The place of one of these logits, which include the `top_k` largest."""
+        best = int(logits.argmax())  # or the first NaN
+        if not math.isfinite(largest := logits[best]):
+            raise ValueError("the model's logits are not finite; look for NaN in its weights")
         if not self.temperature:
-            return int(logits.argmax())
-        if not math.isfinite(largest := logits.max()):
-            raise ValueError("cannot sample: the model's logits are not finite")
+            return best
         weights = np.exp((logits.astype(np.float64) - largest) / self.temperature)
         if 0 < self.top_k < len(logits):
             weights[logits < np.partition(logits, -self.top_k)[-self.top_k]] = 0
@@ -45,43 +55,78 @@ class Settings:
         return int(sums.searchsorted(generator.random() * sums[-1], side="right"))
 
 
-def read_settings(config: Any, given: dict[str, Any]) -> Settings:
-    """Refuses any setting that we would not honour, by its name."""
-    known = vars(type(config)()).keys() - {"max_length", "max_new_tokens"}
-    own = {name: value for name, value in vars(config).items() if name in known}
-    for name, value in (own | given).items():
-        if name in (*_SAMPLING, *TOKENS, "do_sample") or name in _IDLE or name.startswith("_"):
-            continue
-        if name not in known:
+class UnsupportedDefault(ValueError):
+    """The model's generation_config asks for something that the decoder cannot do."""
+
+
+def read_settings(config: Any, given: dict[str, Any], length: int) -> Settings:
+    """For outputs that start with `length` tokens. Refuses, by name, what it would not honour."""
+    known = vars(type(config)()).keys()
+    for name in given:
+        if name == "max_length" or name not in {*known, "seed"}:
             raise ValueError(f"the decoder has no setting {name}")
-        off = 1 if name in _OFF_AT_ONE else None if name.endswith("token_id") else 0
-        if value is not None and value != off and "assistant" not in name:
-            where = "" if name in given else ", which the model's generation_config sets"
-            raise ValueError(
-                f"the decoder does not support {name}={value!r}{where}; "
-                f"pass {name}=None to go without it, or use the model's own generate"
-            )
+    own = {name: value for name, value in vars(config).items() if name in known}
+    values = {name: value for name, value in (own | given).items() if value is not None}
+    if values.get("do_sample") and "top_k" not in given:
+        values.setdefault("top_k", TOP_K)
     asked = any(given.get(name) is not None for name in _SAMPLING)
-    values = {"temperature": 1, "top_k": 0, "top_p": 1, "do_sample": False}
-    values |= {name: v for name, v in (own | given).items() if v is not None}
-    sample = values["do_sample"] or (asked and given.get("do_sample") is None)
-    check_number("temperature", values["temperature"], Real, 0, 1e30)
-    check_number("top_k", values["top_k"], Integral, 0, 2**62)
-    check_number("top_p", values["top_p"], Real, 0, 1)
-    if "seed" not in values:  # so that `torch.manual_seed` decides it
-        values["seed"] = int(torch.randint(2**62, ())) if sample else 0
-    check_number("seed", values["seed"], Integral, 0, 2**64 - 1)
-    temperature = values["temperature"] if sample else 0
-    ends = np.ravel([] if (eos := (own | given).get("eos_token_id")) is None else eos).tolist()
-    return Settings(
-        temperature,
-        values["top_k"] if temperature else 1,
-        values["top_p"],
-        values["seed"],
-        frozenset(ends),
-        values.get("pad_token_id", next(iter(ends), None)),
-        values.get("decoder_start_token_id", values.get("bos_token_id")),
-    )
+    sample = values.get("do_sample") or (asked and given.get("do_sample") is None)
+    temperature = values.get("temperature", 1) if sample else 0
+    check_number("temperature", temperature, Real, 0, 1e30)
+    top_k, top_p, seed = 1, 1, 0
+    if temperature:
+        top_k, top_p = values.get("top_k", 0), values.get("top_p", 1)
+        # Without a seed, `torch.manual_seed` decides.
+        seed = values["seed"] if "seed" in values else int(torch.randint(2**62, ()))
+    check_number("top_k", top_k, Integral, 0, 2**62)
+    check_number("top_p", top_p, Real, 0, 1)
+    check_number("seed", seed, Integral, 0, 2**64 - 1)
+    ends = np.ravel(values.get("eos_token_id", [])).tolist()
+
+    idle = _HONOURED | _IDLE
+    if not temperature:
+        idle |= _ONLY_SAMPLING
+    if not ends:
+        idle |= {"min_length", "min_new_tokens"}
+    if "return_dict_in_generate" not in given:  # a caller who asks would look for the dict
+        idle |= {"return_dict_in_generate"}
+    for name, value in values.items():
+        if name in idle or name.startswith(_IDLE_PREFIXES) or _is_off(name, value, length):
+            continue
+        problem = f"the decoder does not support {name}={value!r}"
+        if name in given:
+            raise ValueError(f"{problem}; use the model's own generate")
+        raise UnsupportedDefault(
+            f"{problem}, which the model's generation_config sets; "
+            f"pass {name}=None to go without it, or use the model's own generate"
+        )
+
+    pad = values.get("pad_token_id", next(iter(ends), None))
+    start = values.get("decoder_start_token_id", values.get("bos_token_id"))
+    steps = _steps(values, length)
+    return Settings(steps, temperature, top_k, top_p, seed, frozenset(ends), pad, start)
+
+
+def _is_off(name: str, value: Any, length: int) -> bool:
+    if name == "cache_implementation":
+        return value != "quantized"
+    if name == "min_length":
+        return value <= length
+    if name in _OFF_AT_ONE:
+        return value == 1
+    return not name.endswith("token_id") and value in (0, [], (), {})
+
+
+def _steps(values: dict[str, Any], length: int) -> int:
+    most = values.get("max_length", length + NEW_TOKENS)
+    if "max_new_tokens" not in values and most <= length:
+        raise UnsupportedDefault(
+            f"the prompt leaves no room within max_length={most}, which the model's "
+            "generation_config sets; pass max_new_tokens"
+        )
+    steps = values.get("max_new_tokens", most - length)
+    check_number("max_new_tokens", steps, Integral, 1, 10**9)
+    return steps
 
 
 def check_number(name: str, value: Any, kind: Any, least: float, most: float) -> None:

@@ -2,21 +2,25 @@
 
 from typing import Any
 
+import torch
+
 from .weights import Layer, Model, Stack, Store, norm
 
 
 def read(model: Any, store: Store) -> Model:
-    config = model.config
-    scaled = getattr(config, "scale_decoder_outputs", config.tie_word_embeddings)
-    decoder = _stack(model.decoder, store, config.d_model**-0.5 if scaled else 1)
-    return Model(decoder, model.lm_head.weight, encoder=_stack(model.encoder, store, 1))
+    factor = model.model_dim**-0.5 if model.config.scale_decoder_outputs else 1
+    decoder = _stack(model.decoder, store, factor)
+    return Model(decoder, model.lm_head, encoder=_stack(model.encoder, store, 1))
 
 
 def _stack(stack: Any, store: Store, factor: float) -> Stack:
     config, layers = stack.config, []
     shared: Any = {"heads": config.num_heads, "scaling": 1}
-    far = config.relative_attention_max_distance  # every offset past this has the same bias
-    biases = stack.block[0].layer[0].SelfAttention.compute_bias(1, 2 * far + 1, None, far)[0, :, 0]
+    first = stack.block[0].layer[0].SelfAttention
+    span = first.relative_attention_max_distance + 1  # every offset past this has the same bias
+    behind = first.compute_bias(span, 1)[0, :, 1:, 0]  # (heads, offsets from -1 down)
+    ahead = first.compute_bias(1, span)[0, :, 0]  # (heads, offsets from 0 up)
+    biases = torch.cat([behind.flip(1), ahead], dim=1)
     for block in stack.block:
         own, *crosses, last = block.layer
         a, f = own.SelfAttention, last.DenseReluDense

@@ -1,6 +1,5 @@
 """A model's weights as the decoder keeps them: its own copies, each in as few bytes as it may."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,6 +70,18 @@ class Layer(NamedTuple):
     memory: Matrix | None = None  # makes the keys and values of `cross`
 
 
+class Rope(NamedTuple):
+    """Rotary position embedding: each pair of a head's features turns at its own frequency."""
+
+    inv_freq: ndarray
+    scale: float
+
+    def table(self, length: int) -> ndarray:
+        """The cosines and sines, of shape (length, 2, head_dim / 2)."""
+        angles = np.arange(length, dtype=float32)[:, None] * self.inv_freq
+        return np.stack([np.cos(angles), np.sin(angles)], axis=1) * float32(self.scale)
+
+
 @dataclass(frozen=True)
 class Stack:
     """Everything from the tokens to the last norm."""
@@ -82,14 +93,15 @@ class Stack:
     head_dim: int
     first_norm: Norm | None = None
     positions: ndarray | None = None  # learned, and added to the embeddings
-    turns: Callable[[int], ndarray] | None = None  # (length, 2, head_dim / 2): cosines and sines
-    longest: int | None = None
+    rope: Rope | None = None
+    longest: int | None = None  # the most tokens that it may be given
+    limited_by: str = "length"
 
 
 @dataclass(frozen=True)
 class Model:
     decoder: Stack
-    head: Tensor  # the output matrix, which `Vocabulary` copies
+    head: torch.nn.Linear  # the output layer, which `Vocabulary` copies
     encoder: Stack | None = None
     cap: float | None = None  # NanoChat's logits are `cap * tanh(z / cap)`
 
@@ -120,7 +132,7 @@ class Store:
     """Copies a model's parts, with these savings."""
 
     def __init__(self, savings: Savings) -> None:
-        self.savings, self._tables = savings, dict[int, ndarray]()
+        self.savings, self._tables = savings, dict[object, ndarray]()
 
     def exact(self, *tensors: Tensor) -> list[ndarray]:
         """Copies in one dtype: the narrowest that holds every value as it is."""
@@ -133,21 +145,20 @@ class Store:
 
     def table(self, weight: Tensor) -> ndarray:
         """An embedding, or the output matrix. If they are tied, they stay so."""
-        if weight.data_ptr() not in self._tables:
-            [self._tables[weight.data_ptr()]] = self.exact(weight)
-        return self._tables[weight.data_ptr()]
+        key = weight.data_ptr(), weight.shape
+        if key not in self._tables:
+            [self._tables[key]] = self.exact(weight)
+        return self._tables[key]
 
     def matrices(self, *groups: tuple[Any, ...]) -> list[Matrix]:
         """For each group of projections, one matrix that gives all their outputs side by side."""
         weights = [torch.cat([matrix(layer) for layer in group]) for group in groups]
         if self.savings.int8:
-            wide = [weight.cpu().float() for weight in weights]
-            scales = [(weight.abs().amax(dim=1) / 127).clamp(min=1e-30) for weight in wide]
-            whole = ((w / scale[:, None]).round() for w, scale in zip(wide, scales, strict=True))
-            values = [weight.to(torch.int8).contiguous().numpy() for weight in whole]
+            wholes, scales = zip(*map(quantise, weights), strict=True)
+            values = [whole.contiguous().numpy() for whole in wholes]
         else:
-            values, scales = self.exact(*weights), [torch.ones(len(w)) for w in weights]
-        biases = (np.concatenate([_bias(layer) for layer in group]) for group in groups)
+            values, scales = self.exact(*weights), tuple(torch.ones(len(w)) for w in weights)
+        biases = (np.concatenate([bias_of(layer) for layer in group]) for group in groups)
         return list(map(Matrix, values, map(floats, scales), biases))
 
     def attention(
@@ -183,11 +194,18 @@ class Store:
         return Block(before, screen, up, second, last, ACTIVATIONS[activation], skips)
 
 
+def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows as int8, and each row's scale."""
+    weight = weight.cpu().float()
+    scale = (weight.abs().amax(dim=1) / 127).clamp(min=1e-30)
+    return (weight / scale[:, None]).round().to(torch.int8), scale
+
+
 def screen_of(weight: Tensor, bias: Tensor | None = None) -> Any:
     return tuple(part.cpu().numpy() for part in make_screen(weight, bias))
 
 
-def _bias(layer: Any) -> ndarray:
+def bias_of(layer: Any) -> ndarray:
     return np.zeros(len(matrix(layer)), float32) if layer.bias is None else floats(layer.bias)
 
 
