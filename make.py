@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 SITE = ROOT / "_build" / "html"
+OLDEST = re.findall(r'"transformers>=([\d.]+)', (ROOT / "pyproject.toml").read_text("utf-8"))[0]
+NUMPY = re.findall(r"(?m)^numpy==\S+", (ROOT / "requirements.txt").read_text("utf-8"))[0]
 UNTIMED_CHAPTERS = ("1", "2", "3", "4", "5", "9", "10", "11")  # these may run beside other work
 SHARING = {"OMP_WAIT_POLICY": "passive"}  # an idle thread then gives up its core
 
@@ -102,6 +105,19 @@ def pdf(python: str) -> None:
     run(python, "publishing", "pdf")
 
 
+def oldest_transformers(python: str) -> Path:
+    """A folder with the oldest transformers that the package admits, and what that depends on."""
+    folder = ROOT / "_build" / f"transformers-{OLDEST}-{NUMPY.replace('==', '-')}"
+    if not (stamp := folder / "installed").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        quietly = "--quiet", "--disable-pip-version-check", "--no-warn-conflicts", "--no-compile"
+        # The folder must hide a newer `kernels`, and hold a NumPy that suits Numba.
+        wanted = f"transformers[hub-kernels]=={OLDEST}", NUMPY
+        run(python, "pip", "install", *quietly, "--upgrade", f"--target={folder}", *wanted)
+        stamp.touch()
+    return folder
+
+
 def test(python: str) -> None:
     """Check lint and types, run every notebook, and test the package and the site."""
     run(python, "ruff", "check")
@@ -112,6 +128,9 @@ def test(python: str) -> None:
     untimed = ("publishing", "run", *UNTIMED_CHAPTERS)
     with running(python, "mypy"), running(python, *untimed, **SHARING):
         run(python, *pytest, "-m", "not site", *by_file, **SHARING)  # this fills Numba's cache too
+        older = {"PYTHONPATH": str(oldest_transformers(python)), **SHARING}
+        no_plugins = "--disable-plugin-autoload"  # the newer huggingface-hub's would not load
+        run(python, "pytest", no_plugins, "tests/decoder", "-m", "not pretrained", **older)
     build(python)  # alone, because the other chapters take timings
     run(python, *pytest, "tests/site", "-m", "site", "--dist=load", "--maxschedchunk=1", **SHARING)
 

@@ -5,9 +5,11 @@ import pkgutil
 import re
 import sys
 import threading
+import tomllib
 import urllib.request
 
 import pytest
+from packaging.requirements import Requirement
 
 import make
 from publishing.server import server
@@ -76,13 +78,28 @@ def test_a_failing_tool_stops_the_run():
         make.run(sys.executable, "no_such_tool")
 
 
-@pytest.mark.parametrize("failing", [None, "ruff", "mypy", "publishing", "pytest"])
+@pytest.mark.parametrize("failing", [None, "ruff", "mypy", "publishing", "pytest", "pip"])
 def test_any_tool_can_fail_the_tests(tmp_path, monkeypatch, failing):
-    for tool in ("ruff", "mypy", "publishing", "pytest"):
+    for tool in ("ruff", "mypy", "publishing", "pytest", "pip"):
         (tmp_path / f"{tool}.py").write_text(f"raise SystemExit({tool == failing})", "utf-8")
     monkeypatch.setattr(make, "ROOT", tmp_path)
     with pytest.raises(SystemExit, match=failing) if failing else contextlib.nullcontext():
         make.test(sys.executable)
+
+
+def test_the_decoder_is_tested_on_the_oldest_transformers_that_is_admitted(tmp_path, monkeypatch):
+    project = tomllib.loads((make.ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    [admitted] = map(Requirement, project["optional-dependencies"]["hf"])
+    [floor] = [each.version for each in admitted.specifier if each.operator == ">="]
+    calls = []
+    monkeypatch.setattr(make, "ROOT", tmp_path)
+    monkeypatch.setattr(make, "running", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(make, "run", lambda _, *words, **settings: calls.append((words, settings)))
+    for _ in range(2):
+        make.test(sys.executable)
+    [install] = [words for words, _ in calls if words[0] == "pip"]
+    [folder] = {settings["PYTHONPATH"] for words, settings in calls if "tests/decoder" in words}
+    assert {f"transformers[hub-kernels]=={floor}", f"--target={folder}"} <= set(install)
 
 
 def test_the_server_finds_a_free_port(tmp_path):
