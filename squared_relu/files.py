@@ -1,19 +1,13 @@
 """Reading the files that people bring, and writing ours whole or not at all."""
 
 import contextlib
-import itertools
-import math
 import os
-import re
 import shutil
 import uuid
 from pathlib import Path
 
 MB = 1_000_000
 TEXT_LIMIT = 200 * MB  # for a text to train on or to profile
-
-_HEAD = 4096  # bytes, which show whether a text is in a wide encoding
-_CONTROL = re.compile("[\x01-\x06\x0e-\x19\x1c-\x1f]")  # all but those that text files do hold
 
 
 class InputError(ValueError):
@@ -47,45 +41,36 @@ def read_text(path: str | Path, *, limit: int) -> str:
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, and end every line with a bare newline.
+    """Decode text in its likeliest encoding, and end every line with a bare newline.
 
     `name` is what to call the file in an error. Empty and binary files are refused.
     """
-    import charset_normalizer
-
-    # Offered every encoding at once, the library takes "José" in Windows-1252 for UTF-16.
-    head = data[:_HEAD]
-    wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or 4 * head.count(0) > len(head)
-    offered = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if wide else ["utf_8", "cp1252"]
-    readings = charset_normalizer.from_bytes(
-        data, cp_isolation=offered, threshold=math.inf, preemptive_behaviour=False
-    )
-    # Its own ranking can put garbled UTF-8 first. Garbling makes a text longer, so this does not.
-    best = min(readings, key=lambda reading: len(str(reading).encode()), default=None)
-    if best is None or not _is_plausible(best.encoding, data):
-        raise InputError(f"{name} is binary, damaged or in an unknown encoding; save it as UTF-8")
-    text = str(best)
-    if "\0" in text or len(_CONTROL.findall(text, 0, 10_000)) > min(len(text), 10_000) / 100:
+    try:
+        text = data.decode(likely_encodings(data)[0])
+    except (IndexError, UnicodeError):
+        raise InputError(f"{name} is binary or damaged; save it as UTF-8 text") from None
+    if "\0" in text:
         raise InputError(f"{name} is binary, not text")
     if not text or text.isspace():
         raise InputError(f"{name} is empty")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _is_plausible(encoding: str, data: bytes) -> bool:
-    """Nearly any bytes decode as unmarked UTF-16 or as Windows-1252, so see if they look it."""
-    if encoding in ("utf_16_le", "utf_16_be"):  # in the wrong order, Latin letters become Chinese
-        start = data[:_HEAD].decode(encoding, errors="replace")
-        return 2 * len(start.encode("latin-1", errors="ignore")) > len(start)
-    if encoding != "cp1252" or data.isascii():
-        return True
-    found = itertools.islice(re.finditer(rb"[\x80-\xff]+", data), 100_000)
-    sample = b" ".join(match[0] for match in found)
-    as_utf8 = sample.decode(errors="replace").replace(" ", "")
-    words = sample.replace(b"\xa0", b" ").split()
-    # Western text seldom spells UTF-8 by chance, and seldom has a whole word outside ASCII.
-    is_utf8 = as_utf8.startswith("\ufeff") or 2 * as_utf8.count("\ufffd") <= len(as_utf8)
-    return not is_utf8 and 2 * sum(len(w) for w in words if len(w) > 3) <= sum(map(len, words))
+def likely_encodings(data: bytes) -> list[str]:
+    """The likeliest encoding, then those that are at least half as likely. Binary data has none."""
+    import chardet
+
+    era = chardet.EncodingEra
+    guesses = chardet.detect_all(
+        data,
+        ignore_threshold=True,
+        encoding_era=era.MODERN_WEB | era.LEGACY_ISO | era.LEGACY_MAC,
+        max_bytes=len(data) + 1,
+        prefer_superset=True,
+        no_match_encoding=None,
+    )
+    least = guesses[0]["confidence"] / 2
+    return [g["encoding"] for g in guesses if g["encoding"] and g["confidence"] >= least]
 
 
 def write_atomically(path: str | Path, data: bytes | str) -> None:

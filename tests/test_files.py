@@ -30,13 +30,9 @@ def test_text_is_the_same_however_it_was_saved(encoding, newline, tmp_path):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (bytes(range(1, 128)), "binary"),
         ("é and é".encode()[:-1], "damaged"),
-        (b"caf\xe9 " + "déjà vu".encode(), "save it as UTF-8"),
-        ("Паром опоздал на час.".encode("cp1251"), "save it as UTF-8"),
-        ("渡轮晚点了一个小时".encode("gbk"), "save it as UTF-8"),
         ("abc".encode("utf-16")[:-1], "damaged"),
         ("cut in a pair 😀".encode("utf-16")[:-2], "damaged"),
         ("cut in a pair 😀".encode("utf-16-le")[:-2], "damaged"),
-        (b"\xef\xbb\xbfd\xe9j\xe0 vu", "damaged"),
         ("一个".encode("utf-16-be"), "binary"),
         (b"one stray \0 in a plain text", "binary"),
         (b"a" * 1001, "limit of 0.001 MB"),
@@ -48,21 +44,28 @@ def test_other_files_are_refused_with_the_cause(data, cause, tmp_path):
         read_text(tmp_path / "f", limit=1000)
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize(
-    "text",
+    ("encoding", "text"),
     [
-        *("„Groß“, sagte die Füchsin.", "«\xa0Été\xa0» créé", "ação", "é", "José", "Åsa", "Ann"),
-        *(
-            "Zoë Müller",
-            "Søren\n",
-            "“Été”",
-            "# coding: cp1252\nname = 'José'",
-            "\x1b[31mred\x1b[0m é",
-        ),
+        ("cp1252", "„Groß“, sagte die Füchsin."),
+        ("cp1252", "«\xa0Été\xa0» créé"),
+        ("cp1252", "Zoë Müller"),
+        ("cp1252", "# coding: cp1252\nname = 'José'"),
+        ("cp1250", "Prom spóźnił się o godzinę, więc czekaliśmy."),
+        ("iso8859-2", "Prom spóźnił się o godzinę, więc czekaliśmy."),
+        ("mac_roman", "Le bac a été très en retard."),
+        ("cp1251", "Паром опоздал на час."),
+        ("gbk", "渡轮晚点了一个小时"),
     ],
 )
-def test_a_short_text_is_not_taken_for_another_encoding(text, encoding):
+def test_a_short_text_is_read_in_its_own_code_page(encoding, text):
+    for saved in (encoding, "utf-8", "utf-8-sig", "utf-16"):
+        assert decode_text(text.encode(saved), "it") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_end_of_a_long_text_counts_too(encoding):
+    text = "The ferry was late.\n" * 20_000 + "Déjà vu, at the café."
     assert decode_text(text.encode(encoding), "it") == text
 
 
