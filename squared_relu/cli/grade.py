@@ -5,10 +5,10 @@ not a sandbox: the book's page "Labs and grading" shows how to grade in a contai
 """
 
 import argparse
-import dataclasses
 import os
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,9 @@ from ..files import InputError, check_writable
 from .labs import seed, whole_number
 
 if TYPE_CHECKING:
-    from ..classroom.grading.results import Result
+    from ..classroom.grading.canvas import Roster
+    from ..classroom.grading.folder import Folder
+    from ..classroom.grading.results import Batch, Exercises, Result
 
 # A folder of grades remembers every option but these, and gives back one that is left out.
 _FOR_ONE_RUN = {"command", "run", "submissions", "out", "trial", "fresh", "student", "jobs"}
@@ -45,19 +47,46 @@ def _path(text: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..classroom.grading import canvas, folder, marks, overrides, results
+    from ..classroom.grading.canvas import read_roster
+    from ..classroom.grading.folder import falls, read_folder, write_reports
+    from ..classroom.grading.results import outdated, remarks, review_checks
     from ..classroom.labs import load_exercises
 
     if args.trial:
-        return _try(_grade(args))
-    options, earlier = folder.read_folder(args.out)
-    options = _recall(args, {} if args.fresh else options)
-    # Whatever can be refused is refused now, before the long work.
+        return _try(args, load_exercises(args.checks))
+    folder = read_folder(args.out)
+    options = _recall(args, {} if args.fresh else folder.options)
     exercises = load_exercises(args.checks)
     tasks = [task for lab in exercises.values() for task in lab]
-    unknown = {name for r in earlier for name in r.feedback} - {task.name for task in tasks}
+    _check_options(args, folder, {task.name for task in tasks})
+    roster = read_roster(Path(args.roster), args.assignment) if args.roster else None
+    batch = []
+    if args.submissions or args.fresh or not folder.results:
+        files = _find(args, exercises)
+        batch = [result for result, _ in files]
+        # Whatever is wrong with a sheet is refused now, by a tally in which each file does as it
+        # did last time.
+        last = {result.file: result.feedback for result in folder.results}
+        rehearsal = [replace(r, feedback=last.get(r.file, {}), overrides={}) for r in batch]
+        _tally(args, folder, rehearsal, exercises, roster)
+        _grade(args, files, exercises)
+        folder = read_folder(args.out)  # marking may have gone on, or a late student been added
+
+    results, sheet, notes = _tally(args, folder, batch, exercises, roster)
+    notes[:0] = [*remarks(results), *review_checks(results, tasks), *falls(folder, results)]
+    notes += outdated(results, args.checks, args.seed)
+    write_reports(folder, results, options, sheet)
+    for note in notes:
+        _say(note)
+    counted = sum(result.status == "ok" for result in results)
+    print(f"graded {counted} of {len(results)} files; see {args.out / 'grades.csv'}")
+    return 0
+
+
+def _check_options(args: argparse.Namespace, folder: "Folder", exercises: set[str]) -> None:
+    unknown = {name for result in folder.results for name in result.feedback} - exercises
     for name, trace in ("checks", unknown), ("roster", (args.out / "canvas.csv").exists()):
-        if trace and not (options[name] or args.fresh):  # release 0.1.0 stored no options
+        if trace and not (getattr(args, name) or args.fresh):  # release 0.1.0 stored no options
             raise InputError(f"{args.out} was graded with --{name}; give it again, or --fresh")
     if args.assignment and not (args.lab and args.roster):
         raise InputError("--assignment needs --lab and --roster")
@@ -66,34 +95,31 @@ def run(args: argparse.Namespace) -> int:
     if args.roster == _path(args.out / "canvas.csv"):
         raise InputError(f"{args.roster} would be overwritten; give the roster another name")
     check_writable(args.out / "grades.csv")
-    marks.read_marks(args.out / "written.csv")
-    roster = args.roster and canvas.read_roster(Path(args.roster), args.assignment)
-    if roster and args.lab:
-        roster.column(args.lab)
 
-    batch = _grade(args) if args.submissions or args.fresh or not earlier else []
-    # Read both again: meanwhile marking may have gone on, or another run added a late student.
-    written, earlier = marks.read_marks(args.out / "written.csv"), folder.read_folder(args.out)[1]
-    everyone, remarks = folder.merge(args.out, batch, earlier, written, fresh=args.fresh)
-    results.settle(everyone, exercises, args.lab_version)
-    if (args.out / "overrides.csv").exists():
-        overrides.apply_overrides(args.out / "overrides.csv", everyone)
-    counted, checks = [r for r in everyone if r.status == "ok"], results.digest_of(args.checks)
-    remarks += [*results.remarks(everyone), *results.review_checks(everyone, tasks)]
-    remarks += folder.falls(earlier, everyone, written)
-    stale = [r for r in counted if r.source and not r.problem]
-    stale = [r for r in stale if r.checks != checks or args.seed not in (None, r.seed)]
-    for source in sorted({result.source for result in stale}):
-        remarks.append(f"{source} was graded with other checks or another seed; grade it again")
+
+def _tally(
+    args: argparse.Namespace,
+    folder: "Folder",
+    batch: list["Result"],
+    exercises: "Exercises",
+    roster: "Roster | None",
+) -> tuple[list["Result"], str, list[str]]:
+    """Everyone's results with their overrides, the sheet for Canvas, and remarks."""
+    from ..classroom.grading.canvas import gradebook
+    from ..classroom.grading.folder import merge
+    from ..classroom.grading.overrides import apply_overrides
+    from ..classroom.grading.results import settle
+
+    results, notes = merge(folder, batch, fresh=args.fresh)
+    settle(results, exercises, args.lab_version)
+    notes += apply_overrides(args.out / "overrides.csv", results, folder.graded_before())
+    counted = [result for result in results if result.status == "ok"]
+    folder.marks.sheet(counted)  # which refuses a row that could be misread
+    if unmarked := sum(folder.marks.of(r, task)[0] is None for r in counted for task in r.written):
+        notes.append(f"written.csv: answers not marked yet, which count as 0: {unmarked}")
     chosen = [result for result in counted if args.lab in (None, result.lab)]
-    sheet, more = canvas.gradebook(roster, chosen, written) if roster else ("", [])
-    if unmarked := sum(written.of(r, t)[0] is None for r in counted for t in r.written):
-        more.append(f"written.csv: answers not marked yet, which count as 0: {unmarked}")
-    folder.write_reports(args.out, everyone, written, options, sheet, earlier)
-    for remark in remarks + more:
-        _say(remark)
-    print(f"graded {len(counted)} of {len(everyone)} files; see {args.out / 'grades.csv'}")
-    return 0
+    sheet, more = gradebook(roster, chosen, folder.marks) if roster else ("", [])
+    return results, sheet, notes + more
 
 
 def _recall(args: argparse.Namespace, before: dict[str, Any]) -> dict[str, Any]:
@@ -107,27 +133,35 @@ def _recall(args: argparse.Namespace, before: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name not in _FOR_ONE_RUN}
 
 
-def _grade(args: argparse.Namespace) -> list["Result"]:
-    from tqdm import tqdm
-
-    from ..classroom.grading import results, sheets, submissions, workers
+def _find(args: argparse.Namespace, exercises: "Exercises") -> "Batch":
+    from ..classroom.grading import results, sheets, submissions
 
     if not args.submissions:
         raise InputError("give the submissions to grade")
-    jobs = args.jobs or min(os.cpu_count() or 1, 4)
-    settings = workers.Settings(jobs, args.time_limit or 10, args.memory_limit or 1000, args.checks)
-    tqdm.monitor_interval = 0  # no thread, since this process will fork
     with submissions.find_submissions(args.submissions, args.out or args.submissions) as found:
         if student := sheets.tidy(args.student or ""):
-            found = [dataclasses.replace(each, student=student) for each in found]
-        with tqdm(found, "grading", unit="file", mininterval=1) as progress:
-            batch = results.grade(progress, settings, lab=args.lab, seed=args.seed)
-    for result in batch:  # two students' late files may come under one name
+            found = [replace(each, student=student) for each in found]
+        files = [results.identify(each, exercises, args.lab, args.seed) for each in found]
+    for result, _ in files:  # two students' late files may come under one name
         result.source = _path(args.submissions) + (f"\n{student}" if student else "")
-    return batch
+    return files
 
 
-def _try(batch: list["Result"]) -> int:
+def _grade(args: argparse.Namespace, files: "Batch", exercises: "Exercises") -> None:
+    from ..classroom.grading import results, workers
+
+    jobs = args.jobs or min(os.cpu_count() or 1, 4)
+    settings = workers.Settings(jobs, args.time_limit or 10, args.memory_limit or 1000, args.checks)
+    results.grade(files, exercises, settings)
+
+
+def _try(args: argparse.Namespace, exercises: "Exercises") -> int:
+    from ..classroom.grading.results import settle
+
+    files = _find(args, exercises)
+    _grade(args, files, exercises)
+    batch = [result for result, _ in files]
+    settle(batch, exercises, args.lab_version)
     for result in batch:
         print(f"{result.file}: {result.problem or f'{result.points} of {result.possible} points'}")
         for task, feedback in result.answers():

@@ -1,9 +1,14 @@
 """A folder of grades through a term: marks, late students, overrides and remembered options."""
 
+import csv
 import hashlib
+import io
 import json
+import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -260,6 +265,115 @@ def test_a_bad_override_is_refused(course, capsys, rows, words):
     assert course.run() == 1
     assert words in capsys.readouterr().err
     assert course.files() == before
+
+
+@pytest.mark.parametrize("sheet", ["overrides", "marks", "keys", "roster"])
+def test_a_bad_sheet_is_refused_before_any_notebook_runs(course, graded, monkeypatch, sheet):
+    monkeypatch.setattr(results, "run_jobs", lambda *_: pytest.fail("the grading began"))
+    points = "many" if sheet == "roster" else "25"
+    roster = [[cell.replace("25.00", points) for cell in row] for row in ROSTER]
+    roster = save(course.out.parent / "roster.csv", roster)
+    override(course, ["s9" if sheet == "overrides" else "s1", "", "automatic", "1"])
+    mark(course, {"s1": {"mark": "6" if sheet == "marks" else "5"}})
+    if sheet == "keys":
+        save(course.out / "written.csv", swap_keys(table(course.out / "written.csv")))
+    before = course.files()
+    assert course.run("--roster", roster, source=graded.folder) == 1
+    assert course.files() == before
+
+
+def test_late_penalties_wait_while_the_class_is_graded_afresh(course, graded, capsys):
+    late = graded.folder / "s1.ipynb"
+    for student in ("s8", "s9"):
+        course.grade({}, "--student", student, source=late)
+    override(course, ["s8", "lab2", "automatic", "10"], ["s9", "", "automatic", "12"])
+    course.grade({}, "--fresh", source=graded.folder)
+    assert capsys.readouterr().err.count("waits until their file is graded again") == 2
+    assert "s8" not in points(course)
+    for student in ("s8", "s9"):
+        course.grade({}, "--student", student, source=late)
+    assert (points(course)["s8"], points(course)["s9"]) == ("10", "12")
+
+
+@pytest.mark.parametrize(("late", "grade"), [([], "20.0"), ([["s2", "", "automatic", 9]], "9.0")])
+def test_two_names_of_one_canvas_student_share_a_penalty(course, graded, capsys, late, grade):
+    override(course, *late)
+    roster = save(course.out.parent / "roster.csv", ROSTER)
+    options = "--student", "twostudent_102", "--roster", roster
+    course.grade({}, *options, source=graded.folder / "s1.ipynb")
+    assert course.sheet("canvas.csv")[2]["Lab 2 (71)"] == grade
+    assert "are one student" in capsys.readouterr().err
+
+
+def test_numbers_count_as_a_spreadsheet_rewrites_them(course, graded):
+    course.grade({}, "--student", "007", source=graded.folder / "s1.ipynb")
+    mark(course, {"007": {"student": "7", "mark": "4.5E+00"}})
+    override(course, ["7", "", "2.70", "5,00E-01"], ["s1", "", "2.7E+00", "0"])
+    assert course.run() == 0
+    assert (points(course)["007"], points(course)["s1"]) == ("18.5", "18")
+    assert "4.5 of 5" in course.read("feedback/007.html")
+
+
+@pytest.mark.parametrize("sheet", ["written.csv", "overrides.csv"])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "zły wniosek"),
+        ("cp1250", "Příliš krátké"),
+        ("mac_roman", "Un bon résumé"),
+        ("cp1251", "Неверный вывод"),
+        ("cp1254", "Çok güzel, doğru"),
+        ("cp1257", "Labai gerai, ačiū"),
+        ("cp932", "よくできました"),
+    ],
+)
+def test_the_instructors_words_arrive_whole_or_not_at_all(course, capsys, sheet, encoding, words):
+    def type_in(encoding):
+        if sheet == "written.csv":
+            save(course.out / sheet, [header, [*row[:6], words, *row[7:]]], encoding=encoding)
+        else:
+            rows = [["student", "exercise", "points", "reason"], ["s1", "2.1", "0", words]]
+            save(course.out / sheet, rows, encoding=encoding)
+
+    header, row, *_ = table(course.out / "written.csv")
+    type_in(encoding)
+    before = course.files()
+    if course.run():
+        assert "save it as CSV in UTF-8" in capsys.readouterr().err
+        assert course.files() == before
+        type_in("utf-8-sig")
+        assert course.run() == 0
+    assert words in course.read("feedback/s1.html")
+
+
+@pytest.mark.parametrize("words", ["Très bien", "Größe stimmt", "It’s “fine” – mostly"])
+def test_western_comments_are_read_in_windows_1252(course, words):
+    mark(course, {"s1": {"comment": words}}, encoding="cp1252")
+    assert course.run() == 0
+    assert words in course.read("feedback/s1.html")
+
+
+def test_no_answer_becomes_a_formula_or_blocks_the_class(room):
+    draw = random.Random(0)
+    answers = ["a" + "".join(draw.choices('=+-@;,\t\r\n "\x01\x1fa', k=2000)), "\x02\x07" * 200]
+    room.grade({f"s;={n}.ipynb": bare(f"review = {text!r}") for n, text in enumerate(answers)})
+    for name in ("written.csv", "grades.csv"):
+        for separator in ",;\t":
+            rows = csv.reader(io.StringIO(room.read(name)), delimiter=separator)
+            assert not [c for row in rows for c in row if c.lstrip().startswith(tuple("=+-@"))]
+    sheet, room.folder = room.read("written.csv"), None
+    mark(room, {})  # saved with no byte-order mark
+    assert room.run() == 0
+    assert sorted(room.read("written.csv")) == sorted(sheet)  # and no apostrophe has been added
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are always Unicode")
+def test_a_name_that_the_locale_cannot_spell_gets_its_page(room):
+    room.put({"Hélène.ipynb": "{"})
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "squared_relu", "grade", room.folder, "--out", room.out]
+    subprocess.run(command, env=ascii_only, check=True)
+    assert len(list(room.out.glob("feedback/Hélène_*.html"))) == 1
 
 
 def test_an_override_of_exercise_10_is_not_taken_for_exercise_1(course, tmp_path, capsys):

@@ -2,10 +2,14 @@
 
 import json
 import re
+from unittest.mock import Mock
 
 import pytest
 
 from squared_relu.classroom.grading import canvas
+from squared_relu.classroom.grading.marks import read_marks
+from squared_relu.classroom.grading.results import Result
+from squared_relu.classroom.labs import load_exercises
 from squared_relu.files import InputError
 
 from .conftest import HEADER, ROSTER, mark, save
@@ -165,6 +169,47 @@ def test_a_roster_reads_the_same_after_excel(tmp_path, separator, encoding):
     rows = [["Autumn term"], [], *ROSTER, [""] * 8]
     assert canvas.read_roster(save(tmp_path / "saved.csv", rows, separator, encoding)) == clean
     assert len(clean.students) == 5
+
+
+@pytest.mark.parametrize(
+    ("separator", "score", "typed", "points"),
+    [
+        (",", "", "1,000", 1000),
+        (",", "", "1,000.50", 1000.5),
+        (",", "", "1.00E+03", 1000),
+        (",", "", "25.000", 25),
+        (",", "9,50", "25,000", 25),
+        (";", "9.50", "1,000", 1000),
+        (";", "9,50", "1.000", 1000),
+        (";", "", "1.000,00", 1000),
+        (";", "", "1\u202f000", 1000),
+        (";", "", "12,5", 12.5),
+        (";", "", "1,000", None),
+        (",", "", "-5", None),
+    ],
+)
+def test_points_possible_are_read_as_the_sheet_writes_numbers(
+    tmp_path, separator, score, typed, points
+):
+    rows = [HEADER, ["Points Possible", *[""] * 5, typed], ["One", "12,000", "", "", "A", score]]
+    roster = canvas.read_roster(save(tmp_path / "roster.csv", rows, separator))
+    assert list(roster.students) == ["12000"]
+    if points:
+        assert roster.points("lab2") == points
+    else:
+        with pytest.raises(InputError, match="plain digits"):
+            roster.points("lab2")
+
+
+def test_matching_a_roster_reads_each_name_a_few_times(tmp_path, monkeypatch):
+    rows = [[f"No{n}, Student", str(n), "", "", "A"] for n in range(1, 201)]
+    roster = canvas.read_roster(save(tmp_path / "roster.csv", [HEADER, *rows]))
+    tasks = load_exercises()["lab2"]
+    results = [Result(f"{n}.ipynb", f"Student No{n}", "lab2", tasks=tasks) for n in range(1, 201)]
+    monkeypatch.setattr(canvas, "_words", words := Mock(wraps=canvas._words))
+    sheet, _ = canvas.gradebook(roster, results, read_marks(tmp_path / "written.csv"))
+    assert len(sheet.splitlines()) == 202
+    assert words.call_count <= 3 * 200
 
 
 def test_a_roster_may_be_retyped(tmp_path):

@@ -18,6 +18,7 @@ from .sheets import as_text, format_sheet, read_number, read_sheet
 
 _VERSION = "v1"
 _COLUMNS = ["student", "lab", "exercise", "answer", "mark", "out_of", "comment", "rubric", "key"]
+_OUR_TEXTS = ("student", "answer", "rubric")
 _UNUSED = "Not counted: this answer is not in the last batch."
 
 Row = dict[str | int, str]  # our columns by name, and the instructor's own by their place
@@ -41,6 +42,10 @@ class Marks:
     def total(self, result: Result) -> float:
         return result.points + sum(self.of(result, task)[0] or 0 for task in result.written)
 
+    def unused(self) -> list[Row]:
+        """The rows of answers that no longer counted in the last run."""
+        return [row for row in self.rows.values() if row["rubric"].startswith(_UNUSED)]
+
     def follow(self, result: Result, earlier: str) -> None:
         """Keep a file's marks, if it was taken for the student `earlier`'s and no longer is."""
         for task in result.written:
@@ -59,7 +64,7 @@ class Marks:
             for task in result.written:
                 self.of(result, task)
                 row = dict(self.rows.get(key := _key(result, task), {}))
-                if row.get("student") in students - {as_text(result.student)}:
+                if row.get("student") in students and row["student"] != as_text(result.student):
                     raise _refuse(row, "it has another student's key; was a column left unsorted?")
                 row["rubric"] = row.get("rubric", "").removeprefix(_UNUSED).removeprefix("\n")
                 ours = [result.student, result.lab, task.name, result.text(task), "", task.points]
@@ -85,9 +90,9 @@ class Marks:
 def read_marks(path: Path) -> Marks:
     if not path.exists():
         return Marks(_COLUMNS, {})
-    header, table = read_sheet(path, ["student", "mark", "key"], _COLUMNS, as_typed=True)
-    marks = Marks(header + [name for name in _COLUMNS if name not in header], {})
-    for cells in table:
+    sheet = read_sheet(path, ["student", "mark", "key"], _COLUMNS, as_typed=True)
+    marks = Marks(sheet.header + [name for name in _COLUMNS if name not in sheet.header], {})
+    for cells in sheet.rows:
         row: Row = dict(zip_longest(_fields(marks.columns), cells, fillvalue=""))
         if not (key := row["key"].strip()):
             marks.others.append(row)
@@ -95,6 +100,8 @@ def read_marks(path: Path) -> Marks:
             raise _refuse(row, f"the key {key!r} is not of version {_VERSION}")
         elif marks.rows.setdefault(key, row) != row:
             raise _refuse(row, "it is there twice, and the two differ")
+    rows = [*marks.rows.values(), *marks.others]
+    sheet.check_spelling(row[name] for row in rows for name in row if name not in _OUR_TEXTS)
     return marks
 
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+from collections import defaultdict
 from html import escape, unescape
 from pathlib import Path
 from string import Template
@@ -22,8 +24,10 @@ _PAGE = Template(Path(__file__).with_name("page.html").read_text("utf-8"))
 def pages(results: list[Result], marks: Marks) -> dict[str, str]:
     """The text of each file, by its path in the folder of grades."""
     files = {"written.html": _written_page([r for r in results if r.status == "ok"])}
-    for student in {result.student for result in results}:
-        theirs = [result for result in results if result.student == student]
+    by_student = defaultdict(list)
+    for result in results:
+        by_student[result.student].append(result)
+    for student, theirs in by_student.items():
         page, gradescope = paths(student)
         body = "\n".join(_section(result, marks) for result in theirs)
         files[page] = _PAGE.substitute(title=escape(f"Feedback for {student}"), body=body)
@@ -49,7 +53,8 @@ def _file_name(student: str) -> str:
     if re.fullmatch(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,60}", student):
         return student
     digest = hashlib.sha256(student.encode()).hexdigest()[:8]
-    return re.sub(r"\W+", "-", student)[:40].strip("-") + f"_{digest}"
+    name = re.sub(r"\W+", "-", student)[:40].strip("-") + f"_{digest}"
+    return os.fsdecode(name.encode())  # in UTF-8, even where the locale cannot spell it
 
 
 def _section(result: Result, marks: Marks) -> str:

@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mode
 
+from tqdm import tqdm
+
 from ...files import InputError
-from ..labs import load_exercises
 from ..labs.exercises import Exercise, Feedback
 from .submissions import Notebook, Submission, read_notebook
 from .workers import NotebookJob, Settings, run_jobs
@@ -78,49 +79,51 @@ class Result:
         return sum(task.points for task in self.tasks if task.check)
 
 
-def grade(
-    submissions: Iterable[Submission],
-    settings: Settings,
-    *,
-    lab: str | None = None,
-    seed: int | None = None,
-) -> list[Result]:
-    """Grade each file. With `lab`, other labs are turned away; `seed` overrides the files' own."""
-    exercises, checks = load_exercises(settings.checks), digest_of(settings.checks)
-    results: list[Result] = []
-    started: list[tuple[Result, Notebook, NotebookJob]] = []
+Batch = list[tuple[Result, Notebook | None]]
+Exercises = dict[str, list[Exercise]]  # by lab
 
-    def jobs() -> Iterator[NotebookJob]:
-        for submission in submissions:
-            result = Result(submission.file, submission.student, lab or "", checks=checks)
-            result.order = list(submission.order)
-            results.append(result)
-            try:
-                notebook = read_notebook(submission, exercises)
-                if lab and notebook.lab != lab:
-                    raise InputError(f"the wrong lab: this is {notebook.lab}, not {lab}")
-            except InputError as error:
-                result.problem = str(error)
-                continue
-            result.lab, result.version = notebook.lab, notebook.version
-            result.seed, result.note = _choose_seed(notebook, seed)
-            result.digest = zlib.crc32(ascii(notebook.cells).encode())
-            names = [task.name for task in exercises[result.lab]]
-            job = NotebookJob(result.lab, result.seed, notebook.cells, names)
-            started.append((result, notebook, job))
-            yield job
 
-    run_jobs(jobs(), settings)
-    for result, notebook, job in started:
+def identify(
+    submission: Submission, exercises: Exercises, lab: str | None, seed: int | None
+) -> tuple[Result, Notebook | None]:
+    """All that is known of a file before it runs, and its notebook if it can be graded.
+
+    With `lab`, other labs are turned away; `seed` overrides the file's own.
+    """
+    result = Result(submission.file, submission.student, lab or "", order=list(submission.order))
+    try:
+        notebook = read_notebook(submission, exercises)
+        if lab and notebook.lab != lab:
+            raise InputError(f"the wrong lab: this is {notebook.lab}, not {lab}")
+    except InputError as error:
+        result.problem = str(error)
+        return result, None
+    result.lab, result.version = notebook.lab, notebook.version
+    result.tasks = exercises[notebook.lab]  # until `settle` knows its version
+    result.seed, result.note = _choose_seed(notebook, seed)
+    result.digest = zlib.crc32(ascii(notebook.cells).encode())
+    return result, notebook
+
+
+def grade(files: Batch, exercises: Exercises, settings: Settings) -> None:
+    """Run each notebook, and fill in its result."""
+    checks, jobs = digest_of(settings.checks), []
+    for result, notebook in files:
+        if notebook:
+            names = [task.name for task in result.tasks]
+            job = NotebookJob(result.lab, result.seed or 0, notebook.cells, names)
+            jobs.append((result, notebook, job))
+    tqdm.monitor_interval = 0  # no thread, since this process will fork
+    with tqdm([job for _, _, job in jobs], "grading", unit="file", mininterval=1) as progress:
+        run_jobs(iter(progress), settings)
+    for result, notebook, job in jobs:
         unreached = Feedback("failed", "The notebook ran out of time before this answer.")
         result.feedback = dict.fromkeys(job.names, unreached) | job.feedback
-        result.peak_bytes = job.peak_bytes
+        result.peak_bytes, result.checks = job.peak_bytes, checks
         doubts = (
             _doubts(result, notebook) if job.finished else "The whole notebook ran out of time."
         )
         result.note = f"{result.note} {doubts}".strip()
-    settle(results, exercises)
-    return results
 
 
 def _doubts(result: Result, notebook: Notebook) -> str:
@@ -147,9 +150,7 @@ def _choose_seed(notebook: Notebook, required: int | None) -> tuple[int, str]:
     return seed, ""
 
 
-def settle(
-    results: list[Result], exercises: dict[str, list[Exercise]], version: int | None = None
-) -> None:
+def settle(results: list[Result], exercises: Exercises, version: int | None = None) -> None:
     """Give each file the exercises of its version, and choose each student's file that counts.
 
     A file that does not tell its version has that of most of the class. The best file counts,
@@ -186,6 +187,15 @@ def review_checks(results: list[Result], tasks: list[Exercise]) -> Iterator[str]
             yield f"{result.file}: `{task.name}` gets 0, since its check failed: {feedback.fault}"
         if answers and "passed" not in outcomes:
             yield f"nobody passed `{task.name}`; use --try to run its check on a solution"
+
+
+def outdated(results: list[Result], checks: str | None, seed: int | None) -> Iterator[str]:
+    """A remark on each source whose files were graded with other settings than these."""
+    digest = digest_of(checks)
+    graded = [r for r in results if r.status == "ok" and r.source and not r.problem]
+    sources = {r.source for r in graded if r.checks != digest or seed not in (None, r.seed)}
+    for source in sorted(sources):
+        yield f"{source} was graded with other checks or another seed; grade it again"
 
 
 def remarks(results: list[Result]) -> Iterator[str]:

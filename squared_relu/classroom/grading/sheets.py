@@ -4,20 +4,50 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from io import StringIO
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from ...files import MB, InputError, decode_text, read_bytes
+from ...files import MB, InputError, decode_text, likely_encodings, read_bytes
 
 SHEET_LIMIT = 50 * MB
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell may start after
+# either of those, or on any line.
+_FORMULA = re.compile(r'(?<![^;\t\r\n])(?=(?:"|[^\S\t\r\n])*[-=+@])')
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    encoding: str
+    separator: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def check_spelling(self, cells: Iterable[str]) -> None:
+        """Refuse the sheet if the instructor's own words, alone, suggest another encoding.
+
+        An encoding is guessed from a whole file, and most of ours is English whatever they typed.
+        """
+        words = [cell for cell in cells if not cell.isascii()]
+        if not words or self.encoding.lower().startswith("utf"):
+            return
+        text = " ".join(words)
+        data = text.encode(self.encoding)
+        if text not in (data.decode(encoding, "replace") for encoding in likely_encodings(data)):
+            raise InputError(
+                f"{self.path} does not name its encoding, so {words[0][:60]!r} may be misread; "
+                "save it as CSV in UTF-8"
+            )
 
 
 def read_sheet(
     path: Path, columns: Sequence[str], optional: Sequence[str], *, as_typed: bool = False
-) -> tuple[list[str], list[list[str]]]:
-    """The header, which holds all of `columns` and may be any row, and the other rows.
+) -> Sheet:
+    """A sheet whose header holds all of `columns`, and may be any of its rows.
 
     Commas, semicolons and tabs all separate. Rows are padded to one width, and empty ones dropped.
     The names in `columns` and `optional` are found in any case, and returned as given.
@@ -57,7 +87,8 @@ def read_sheet(
         for place in places:
             header[place] = name
     above = [row for row in rows[:at] if as_typed or sum(map(bool, row)) > 2]
-    return header, [row for row in above + rows[at:] if any(row) and row != rows[at]]
+    body = [row for row in above + rows[at:] if any(row) and row != rows[at]]
+    return Sheet(path, likely_encodings(data)[0], separator, header, body)
 
 
 def tidy(cell: str) -> str:
@@ -65,18 +96,19 @@ def tidy(cell: str) -> str:
 
 
 def read_number(text: str) -> float | None:
-    """A number with a decimal point or a decimal comma; None for anything else."""
+    """A number such as 4.5, 4,5 or 4.5E+00; None for anything else."""
     text = unicodedata.normalize("NFKC", text).strip().replace(",", ".")
-    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)", text) else None
+    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text) else None
 
 
 def format_sheet(rows: Iterable[Iterable[object]], *, as_typed: bool = False) -> str:
     sheet = StringIO()
-    csv.writer(sheet).writerows(rows if as_typed else (map(as_text, row) for row in rows))
+    if not as_typed:
+        rows = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(sheet).writerows(rows)
     return sheet.getvalue()
 
 
-def as_text(cell: Any) -> Any:
-    """Text stays text in a spreadsheet: an apostrophe goes before what would start a formula."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell
+def as_text(cell: str) -> str:
+    """Text that stays text: an apostrophe before what could start a formula, and no controls."""
+    return _FORMULA.sub("'", _CONTROL.sub("\ufffd", cell))

@@ -76,9 +76,7 @@ def run_jobs(jobs: Iterator[NotebookJob], settings: Settings) -> None:
                 worker.stop()
                 workers.remove(worker)
                 worker.job.spent += settings.seconds
-                if worker.job.finished or worker.exhausted:
-                    worker.job.cells.clear()
-                else:
+                if not (worker.job.finished or worker.exhausted):
                     workers.append(_Worker(worker.job, settings))
     finally:
         for worker in workers:
