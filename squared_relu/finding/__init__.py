@@ -110,6 +110,23 @@ def stacked_experts(model: nn.Module) -> dict[str, nn.Module]:
     return found
 
 
+def activation_of(experts: nn.Module) -> nn.Module | None:
+    """The module that is the activation of stacked experts, if there is one."""
+    parts = experts.named_children()
+    return next((part for name, part in parts if _NONLINEAR.search(f"{name} {part}")), None)
+
+
+def has_dropout(block: FoundBlock) -> bool:
+    """Whether dropout may come between a block's projections in training."""
+    width, _ = sizes(block.up) or (0, 0)
+    try:
+        probe = Probe(block.owner, width, torch.float32, training=True)
+        steps = [call.step for call in probe.calls if call.path in block.layout]
+        return any("dropout" in step for step in probe.steps[steps[0] : steps[-1]])
+    except Exception:  # the module's own code may raise anything
+        return True
+
+
 def _kind(module: nn.Module, free: dict[str, Sizes]) -> tuple[object, ...]:
     """All that we can see of what a module computes, without running it."""
     parts = list(module.modules())

@@ -37,38 +37,49 @@ def block(x: Tensor, up: nn.Linear, down: nn.Linear) -> Tensor:
     if casting:
         dtype = torch.get_autocast_dtype(device)
         inputs = [each if each.dtype == torch.float64 else each.to(dtype) for each in inputs]
+    hooks = list(down._forward_pre_hooks.values())
     with torch._C._DisableAutocast():
-        out, r = Fused.apply(*inputs, True)
-    if down._forward_pre_hooks:
-        h = (r * r).view(*x.shape[:-1], r.shape[1])
-        for hook in list(down._forward_pre_hooks.values()):
-            hook(down, (h,), {})
+        out, _, *shown = Fused.apply(*inputs, True, bool(hooks))
+    for hook in hooks:
+        hook(down, (shown[0].view(*x.shape[:-1], down.in_features),), {})
     return out.view(*x.shape[:-1], out.shape[1]) if x.ndim != 2 else out
 
 
 class Fused(torch.autograd.Function):
-    """Gives the output and `r = relu(x @ up.T)`, which it keeps. `skip` allows skipping zeros."""
+    """Gives the output and `r = relu(x @ up.T)`, which it keeps. `skip` allows skipping zeros.
+
+    With `show` it gives the activations too, and keeps no more. Checkpointing needs a block to keep
+    the same tensors when it runs again, by which time a hook may be gone.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, up: Tensor, down: Tensor, skip: bool) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, x: Tensor, up: Tensor, down: Tensor, skip: bool, show: bool = False
+    ) -> tuple[Tensor, ...]:
         r = dense_product(x, up).relu_()
         ctx.save_for_backward(x, up, down, r)
         ctx.set_materialize_grads(False)
         live = packed_if_it_pays(r, down.T) if skip and down.dtype == r.dtype else None
         ctx.sparse = live is not None
         if live is None:
-            return dense_product(r * r, down), r
-        return live._replace(values=live.values**2).times(down.T), r
+            out = dense_product(r * r, down)
+        else:
+            out = live._replace(values=live.values**2).times(down.T)
+        return (out, r, r * r) if show else (out, r)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, dr: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: Any, dy: Tensor | None, dr: Tensor | None, dh: Tensor | None = None
+    ) -> tuple[Tensor | None, ...]:
         x, up, down, r = ctx.saved_tensors
         dy = r.new_zeros(len(r), len(down)) if dy is None else dy
+        if dh is not None:
+            dr = 2 * r * dh + (0 if dr is None else dr)
         # A second derivative, or a batch of gradients, needs steps that PyTorch can follow.
         followed = torch.is_grad_enabled() or any(map(_watched, (dy, dr)))
         route = _followed if followed else _sparse if ctx.sparse else _dense
         with torch._C._DisableAutocast():
-            return *route(x, up, down, r, dy, dr, ctx.needs_input_grad), None
+            return *route(x, up, down, r, dy, dr, ctx.needs_input_grad), None, None
 
 
 def _watched(gradient: Tensor | None) -> bool:
