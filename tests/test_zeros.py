@@ -9,10 +9,14 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import dropout, gelu, relu, silu
-from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
 
 from squared_relu import SquaredReLUFFN, make_ffn, sparsify, sparsity, track_sparsity
-from tests.tiny_models import CONVERTIBLE, logits, shrunk, tiny, transformers
+from tests.tiny_models import CONFIGS, CONVERTIBLE, logits, shrunk, tiny, transformers
 
 pytestmark = pytest.mark.filterwarnings("error:.*(track_sparsity|the penalty)")
 PADDED = torch.tensor([[5, 9, 30, 7, 11, 42], [8, 61, 0, 0, 0, 0]])
@@ -495,7 +499,10 @@ def test_checkpointing_gives_the_same_gradients_whenever_the_tracker_is_open(kin
 def test_a_model_that_was_compiled_before_it_was_tracked(order, closes):
     torch.compiler.reset()
     model = nn.Sequential(make_ffn("relu2", 8), make_ffn("swiglu", 8))
-    x, again = torch.randn(5, 8, requires_grad=True), functools.partial(checkpoint, use_reentrant=False)
+    x, again = (
+        torch.randn(5, 8, requires_grad=True),
+        functools.partial(checkpoint, use_reentrant=False),
+    )
     expected = slopes(model, x, model, opens="before forward", closes="last")
     compiled = functools.partial(torch.compile, backend="aot_eager")
     run = {
@@ -518,3 +525,19 @@ def test_a_compiled_call_that_is_left_out_is_named():
         tracker.mask = PADDED != 0
         torch.compile(block, backend="eager", fullgraph=True)(torch.randn(7, 8))
         assert tracker.zeros == {}
+
+
+def test_the_empty_slots_of_experts_are_not_zeros():
+    sizes = CONFIGS["llama"][1] | {"intermediate_size_mlp": 80, "head_dim": 16}
+    model = transformers.Llama4ForCausalLM(transformers.Llama4TextConfig(**sizes))
+    with pytest.warns(match="rows of zeros"), track_sparsity(model) as tracker:
+        model(PADDED[:1])
+    assert tracker.overall == 0
+
+
+def test_padding_that_a_model_adds_for_itself_gives_no_figure():
+    config = transformers.LongformerConfig(**CONFIGS["bert"][1], attention_window=8)
+    model = transformers.LongformerModel(config)
+    with pytest.warns(match="does not count"), track_sparsity(model) as tracker:
+        model(PADDED[:1], attention_mask=torch.ones(1, 6))
+    assert tracker.zeros == {}

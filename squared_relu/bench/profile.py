@@ -2,6 +2,8 @@
 
 import math
 import re
+import warnings
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +17,7 @@ from ..convert import DENSE, FUSED, Plan, plan
 from ..files import InputError
 from ..kernels.screen import make_screen, upper_bound
 from ..layers import matrix
-from ..zeros import track_sparsity
+from ..zeros import SparsityTracker, track_sparsity
 from .traffic import SCREEN_BYTES_PER_NEURON
 
 WINDOW = 128  # tokens; a longer line is cut into several passages
@@ -81,9 +83,7 @@ def profile(model: Any, tokenizer: Any, text: str, *, progress: bool = False) ->
     batches = [ids[at : at + BATCH] for at in range(0, len(ids), BATCH)]
     decodes = progress and model.config.is_encoder_decoder
     inputs = [_inputs(model, batch) for batch in tqdm(batches, "decode", disable=not decodes)]
-    with track_sparsity(model) as tracker:
-        for batch in tqdm(inputs, "profile", disable=not progress):
-            model(**batch)
+    tracker = _count(model, tqdm(inputs, "profile", disable=not progress))
     zeros, counted = tracker.zeros, tracker.tokens
     blocks = [each.block for each in plans if each.block]
     plans = [each for each in plans if each.name in zeros]
@@ -103,6 +103,19 @@ def profile(model: Any, tokenizer: Any, text: str, *, progress: bool = False) ->
     others = sum(_weights(part) for part in parts if not isinstance(part, nn.Embedding))
     plain, screened = ((_limit(layers, 0, s), _limit(decoding, others, s)) for s in (False, True))
     return Profile(layers, tokens[0], whole, tracker.overall, *plain, *screened)
+
+
+def _count(model: Any, batches: Iterable[dict[str, torch.Tensor]]) -> SparsityTracker:
+    """The limits need every block's zeros, so one that cannot be counted is an error."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "track_sparsity")
+        try:
+            with track_sparsity(model) as tracker:
+                for batch in batches:
+                    model(**batch)
+        except UserWarning as warning:
+            raise InputError(f"cannot profile it: {str(warning).partition('. ')[0]}") from None
+    return tracker
 
 
 def _limit(layers: list[LayerProfile], others: int, screen: bool) -> float:

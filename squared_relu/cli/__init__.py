@@ -67,13 +67,21 @@ def _interruptible() -> Iterator[None]:
         yield
 
 
+def _unforeseen(error: Exception) -> str:
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        return "ran out of memory; close other programs, or ask for a smaller size"
+    cause = " ".join(str(error).split())
+    return f"{type(error).__name__}: {cause} (set PYTHONDEVMODE=1 to see where)"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # not every terminal has × or ²
-    args = make_parser().parse_args(argv)
-    status = 1
+    name, status = "squared-relu", 1
     try:
+        args = make_parser().parse_args(argv)
+        name = f"squared-relu {args.command}"
         with _interruptible():
             return args.run(args) or 0
     except InputError as error:
@@ -84,9 +92,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         problem, status = "interrupted", 130
     except OSError as error:  # such as a name that is too long, or a full disk under Numba's cache
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+    except Exception as error:
+        if sys.flags.dev_mode:
             raise
-        problem = "ran out of memory; close other programs, or ask for a smaller size"
-    print(f"squared-relu {args.command}: {problem}", file=sys.stderr)
+        problem = _unforeseen(error)
+    print(f"{name}: {problem}", file=sys.stderr)
     return status

@@ -8,10 +8,13 @@ much. After an interruption, the same command goes on from the last block that i
 from __future__ import annotations
 
 import argparse
+import math
 import shlex
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,17 +58,25 @@ def run(args: argparse.Namespace) -> None:
     print(f"converting on {device}; finished pieces are kept in {pieces}", file=sys.stderr)
     if text:
         ids, unseen["your text"] = texts.split(text, tokenizer, recipe.tokens)
-    else:
-        ids = relufy.own_samples(model, tokenizer, recipe, saved)
-    new = relufy.relufy(model, tokenizer, ids, recipe, saved)
-    before, after = (texts.scores(each, tokenizer, unseen) for each in (model, new))
+    before = texts.scores(model, tokenizer, unseen)
+    if not all(math.isfinite(score.loss) for score in before.values()):
+        raise InputError(f"the loss of {args.model} is not finite, so its weights are damaged")
 
     words = [args.model, "--out", args.out, *(["--text", args.text] if text else [])]
     words += [word for name, value in asdict(recipe).items() for word in (f"--{name}", value)]
     command = f"squared-relu relufy {shlex.join(map(str, words))} --device {device}"
-    results = {"model": args.model, "recipe": asdict(recipe), "fitted_to": len(ids)}
-    results |= {"before": texts.as_json(before), "after": texts.as_json(after)}
-    _save(new, tokenizer, records.make_record("relufy", command, results, device=device), out)
+    results = {"model": args.model, "recipe": asdict(recipe), "before": texts.as_json(before)}
+    record = records.make_record("relufy", command, results, device=device)
+    with _draft(relufy.unfitted(model, recipe.activation), tokenizer, record, out):
+        pass  # a save that cannot work fails now, and not after the fit
+
+    if not text:
+        ids = relufy.own_samples(model, tokenizer, recipe, saved)
+    new = relufy.relufy(model, tokenizer, ids, recipe, saved)
+    after = texts.scores(new, tokenizer, unseen)
+    record["results"] |= {"fitted_to": len(ids), "after": texts.as_json(after)}
+    with _draft(new, tokenizer, record, out) as draft:
+        draft.rename(out)
     saved.clear()
     resumed = f", with {saved.reused} pieces from an earlier run" if saved.reused else ""
     print(f"saved in {out}{resumed}\n")
@@ -79,18 +90,23 @@ def _check_new(out: Path) -> None:
         raise InputError("--out must name a new folder, not the one that you are in")
 
 
-def _save(model: Any, tokenizer: Any, record: dict[str, Any], out: Path) -> None:
-    """The folder appears whole, or not at all."""
+@contextmanager
+def _draft(model: Any, tokenizer: Any, record: dict[str, Any], out: Path) -> Iterator[Path]:
+    """The whole folder under another name, with nothing in the way of calling it `out`."""
     from ..records import write_record
 
+    out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".relufy-") as temporary:
-        draft = Path(temporary, "model")
+        draft, settings = Path(temporary, "model"), model.generation_config
+        # transformers loads settings that it will not save, such as a temperature without sampling.
+        model.generation_config = type(settings)()
         model.save_pretrained(draft)
+        settings.to_json_file(draft / "generation_config.json")
         tokenizer.save_pretrained(draft)
         write_record(draft / "relufy.json", record)
         if out.exists():
             out.rmdir()  # which fails if anything has been put there since we looked
-        draft.rename(out)
+        yield draft
 
 
 def _report(before: dict[str, Score], after: dict[str, Score]) -> None:

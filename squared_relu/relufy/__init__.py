@@ -18,7 +18,7 @@ from ..finding import find_blocks
 from ..layers import matrix
 from ..machine import check_memory, free_memory
 from . import texts
-from .fit import Examples, fit_block
+from .fit import Examples, fit_block, try_device
 from .saved import Saved
 from .stack import POWERS, Stack, install, matrices, new_config, skeleton
 
@@ -53,6 +53,20 @@ def check(config: Any, recipe: Recipe, device: torch.device) -> None:
     fitting = recipe.tokens * 10 * dim + 8 * hidden**2 + 32_768 * hidden
     needed = 4 * (2 * model.num_parameters() + max(sampling, glimpse, fitting))
     check_memory("converting it", needed, min(map(free_memory, (device, torch.device("cpu")))))
+    try_device(device)
+
+
+def unfitted(model: Any, activation: str) -> Any:
+    """The model with another activation, and the same weights in the same memory."""
+    config = new_config(model.config, activation)
+    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
+    if head is not None and not torch.equal(head.weight, embedding.weight):
+        config.tie_word_embeddings = False  # whatever it said: merging an adapter can untie them
+    new = type(model)(config)
+    new.load_state_dict(model.state_dict(), assign=True)
+    new.tie_weights()
+    new.generation_config = model.generation_config
+    return new.to(model.device)
 
 
 def own_samples(model: Any, tokenizer: Any, recipe: Recipe, saved: Saved | None = None) -> Tensor:
@@ -77,11 +91,9 @@ def relufy(
     weight outside the blocks.
     """
     saved = saved or Saved()
-    new = type(model)(new_config(model.config, recipe.activation))
-    new.load_state_dict(model.state_dict(), assign=True)
-    new.tie_weights()
-    new.generation_config = model.generation_config
-    for each in model, new.to(model.device):
+    texts.check_known(ids, model)
+    new = unfitted(model, recipe.activation)
+    for each in model, new:
         each.eval().requires_grad_(False)
 
     batches = texts.batches(ids, texts.opening(tokenizer), texts.context(model.config))

@@ -113,9 +113,17 @@ def fit_block(
 
     with torch.no_grad():
         down = best_down(torch.arange(len(x), device=x.device), down.weight)
-        back = torch.linalg.inv(outward.double().cpu()).to(outward)
+        back = _inverse(outward)
         down = Projection(back @ down.weight, None if down.bias is None else back @ down.bias)
         return Fitted(Matrices(inward.leave(first), down, value and inward.leave(value)), errors)
+
+
+def try_device(device: torch.device) -> None:
+    """Fit a toy block, so that an operation which the device lacks fails at once."""
+    x = torch.randn(64, 8, generator=torch.Generator().manual_seed(0)).to(device)
+    toy = Projection(x[:8], x[8])
+    examples = Examples(x, x, x.new_ones(len(x)), x.T @ x)
+    fit_block(Matrices(toy, toy, toy), examples, power=2, zeros=0.5, steps=1)
 
 
 def _batches(tokens: int, steps: int, generator: torch.Generator) -> list[Tensor]:
@@ -124,11 +132,24 @@ def _batches(tokens: int, steps: int, generator: torch.Generator) -> list[Tensor
     return list(order.split(BATCH)[:steps])
 
 
+def _wide(tensor: Tensor) -> Tensor:
+    """In float64, and so on the CPU: Apple's GPUs have no such type."""
+    return tensor.cpu().double()
+
+
+def _like(wide: Tensor, other: Tensor) -> Tensor:
+    return wide.to(other.dtype).to(other.device)
+
+
+def _inverse(matrix: Tensor) -> Tensor:
+    return _like(torch.linalg.inv(_wide(matrix)), matrix)
+
+
 def _root(matrix: Tensor, power: float) -> Tensor:
     """A power of a covariance, damped so that no direction counts for nothing."""
-    values, vectors = torch.linalg.eigh(matrix.cpu().double())
+    values, vectors = torch.linalg.eigh(_wide(matrix))
     values = values.clamp(min=0) / values.mean() + DAMPING
-    return (vectors * values**power @ vectors.T).to(matrix)
+    return _like(vectors * values**power @ vectors.T, matrix)
 
 
 class _Basis(NamedTuple):
@@ -148,7 +169,7 @@ class _Basis(NamedTuple):
 
     def enter(self, old: Projection, x: Tensor) -> Projection:
         """The same neurons in these coordinates, each scaled to a deviation of 1 on `x`."""
-        weight = old.weight @ torch.linalg.inv(self.turn.cpu().double()).to(x)
+        weight = old.weight @ _inverse(self.turn)
         size = dense_product(x[:CHUNK], weight).std(0).clamp(min=1e-12)
         bias = None if old.bias is None else (old.bias + old.weight @ self.centre) / size
         return Projection((weight / size[:, None]).contiguous(), bias)
@@ -168,10 +189,10 @@ def _least_squares(
         root = importance.sqrt()[:, None]
         rest = (y - dense_product(h, prior)) * root
         h = (torch.cat([h * root, root], dim=1) if biased else h * root).T.contiguous()
-        gram = gram + dense_product(h, h).cpu().double()
-        cross = cross + dense_product(h, rest.T).cpu().double()
+        gram = gram + _wide(dense_product(h, h))
+        cross = cross + _wide(dense_product(h, rest.T))
     gram.diagonal().add_(RIDGE * (gram.diagonal() + 10 * gram.diagonal().median()) + 1e-12)
-    change = torch.cholesky_solve(cross, torch.linalg.cholesky(gram)).T.to(prior)
+    change = _like(torch.cholesky_solve(cross, torch.linalg.cholesky(gram)).T, prior)
     weight = (prior + change[:, : prior.shape[1]]).contiguous()
     return Projection(weight, change[:, -1].clone() if biased else None)
 

@@ -9,10 +9,10 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from .. import __version__
 from ..files import write_atomically
 
 FORMAT = {"format": "squared-relu relufy piece", "version": "1"}
+METHOD = "0.1.0"  # the release in which the fit last changed
 
 
 def digest(*things: Any) -> str:
@@ -30,7 +30,7 @@ class Saved:
         self.folder, self.reused = folder, 0
         if folder:
             settings = model.config.to_json_string()
-            self.model = digest(FORMAT, __version__, settings, *model.state_dict().values())
+            self.model = digest(FORMAT, METHOD, settings, *model.state_dict().values())
 
     def piece(self, compute: Callable[[], list[Tensor]], name: str, *inputs: Any) -> list[Tensor]:
         """What `compute()` returns, or what it returned before for the same `inputs`."""

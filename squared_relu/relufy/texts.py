@@ -61,6 +61,7 @@ def draw(logits: Tensor, generator: torch.Generator) -> Tensor:
 
 def split(text: str, tokenizer: Any, most: int) -> tuple[Tensor, list[int]]:
     """Up to `most` tokens from all over a user's text, and some from its last tenth to judge on."""
+    text = text.rstrip() + "\n"
     cut, step = len(text) * 9 // 10, 8 * WINDOW  # in characters
     starts = torch.randperm(math.ceil(cut / step), generator=torch.Generator().manual_seed(0))
     ids: list[int] = []
@@ -72,11 +73,16 @@ def split(text: str, tokenizer: Any, most: int) -> tuple[Tensor, list[int]]:
             f"the text has {len(ids):,} tokens to fit to, and needs {min(FEWEST, most):,}; "
             "without --text the model writes its own"
         )
-    return torch.tensor(ids[:most]), encode(text[cut : cut + 2 * step], tokenizer)
+    return torch.tensor(ids[:most]), encode(text[cut:].lstrip("\n")[: 2 * step], tokenizer)
 
 
 def encode(text: str, tokenizer: Any) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+
+def check_known(ids: Tensor, model: Any) -> None:
+    if ids.max() >= len(model.get_input_embeddings().weight):
+        raise InputError("the tokenizer has tokens that the model lacks; are they a pair?")
 
 
 def batches(ids: Tensor, start: list[int], longest: int) -> list[Tensor]:
@@ -108,6 +114,9 @@ class Score:
 
 @torch.no_grad()
 def score(model: Any, ids: list[int], start: list[int]) -> Score:
+    if len(ids) < 2:
+        raise InputError("a text to judge on, such as the last tenth of --text, has too few tokens")
+    check_known(torch.tensor(ids), model)
     total, count, step = 0.0, 0, context(model.config) - len(start)
     with track_sparsity(model) as tracker:
         for first in range(0, len(ids), step):

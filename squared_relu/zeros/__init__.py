@@ -18,8 +18,8 @@ from . import dropout, padding
 from .counts import Counts, repeated, unseen
 
 _UNFITTED = (
-    "their shape does not say which of its tokens are padding. Set tracker.mask to a flat mask, "
-    "in the order of the block's tokens, or run them without padding"
+    "the mask does not show which of its tokens are padding. Set tracker.mask to a flat mask, in "
+    "the order of the block's tokens, or run them without padding"
 )
 
 
@@ -124,8 +124,7 @@ class SparsityTracker:
     def _see(
         self,
         block: Counts,
-        stack: nn.Module,
-        batch_first: bool | None,
+        place: padding.Place,
         module: nn.Module,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
@@ -135,52 +134,60 @@ class SparsityTracker:
         h = next(iter((*output, *args, *kwargs.values())), None)
         if not isinstance(h, Tensor) or repeated() or self._calls.routing == "padded":
             return
-        activations = dropout.undo(h) if block.has_dropout else h
-        if activations is None:
+        h = dropout.undo(h) if block.has_dropout else h
+        if h is None:
             block.leave_out("in training, dropout is not its last step before the down projection")
             return
         with unseen():
-            mask = None if self._calls.routing or h.is_nested else self._mask_in(stack)
-            h = torch.cat(activations.unbind()) if h.is_nested else activations
-            rows = h.reshape(-1, h.shape[-1])
-            keep = rows.new_ones(len(rows), dtype=torch.bool)
+            mask = None if self._calls.routing or h.is_nested else self._mask_in(place.stack)
+            h = torch.cat(h.unbind()) if h.is_nested else h
+            tokens = h.shape[:-1]
+            keep = h.new_ones(tokens.numel(), dtype=torch.bool)
             if mask is not None:
-                mask = mask.to(h.device)
-                orders = [] if output else padding.orders(mask, h.shape[:-1], batch_first)
-                sure = (orders[0] == orders[-1]).all() if orders else mask.all()
-                keep = (orders[0] if orders else keep) & sure
-                if len(orders) != 1:
-                    shapes = f"the mask is {tuple(mask.shape)} and the tokens {tuple(h.shape[:-1])}"
-                    block.leave_out(f"{shapes}, and {_UNFITTED}", ~sure)
-            block.count(rows, keep)
+                keep, doubt = padding.fit(mask.to(h.device), tokens, place, routed=bool(output))
+                block.leave_out(_UNFITTED, doubt)
+            empty = None if self._calls.routing else self._calls.empty_slots
+            if empty is not None and (output or mask is None):
+                keep = keep & ~empty
+                block.leave_out("it is given rows of zeros, which are not tokens", empty)
+            h = h.reshape(len(keep), h.shape[-1])
+            block.count(h, keep)
             if self._weighs:
-                block.weigh(rows, keep, module.training)
+                block.weigh(h, keep, module.training)
 
-    def _route(
-        self, stack: nn.Module, batch_first: bool | None, experts: nn.Module, args: tuple[Any, ...]
+    def _route(self, place: padding.Place, experts: nn.Module, args: tuple[Any, ...]) -> None:
+        if repeated() or not args or not isinstance(args[0], Tensor):
+            return
+        with unseen():
+            self._calls.empty_slots = ~args[0].any(dim=-1).all()
+            self._run_unpadded(place, experts, args)
+
+    def _run_unpadded(
+        self, place: padding.Place, experts: nn.Module, args: tuple[Any, ...]
     ) -> None:
         """An expert cannot tell which of its tokens are padding. So run and count them without."""
-        mask = self._mask_in(stack)
-        if is_dynamo_compiling() or mask is None or repeated() or not args or mask.all():
+        mask = self._mask_in(place.stack)
+        if is_dynamo_compiling() or mask is None or mask.all():
             return
         if not all(isinstance(a, Tensor) and a.shape[:1] == (mask.numel(),) for a in args):
             return
-        orders = padding.orders(mask, args[0].shape[:1], batch_first)
+        orders = padding.orders(mask, args[0].shape[:1], place.batch_first)
         if len(orders) != 1:
             return
         keep, device = orders[0], args[0].device
         self._calls.routing = "real"
         with (
-            unseen(),
             torch.set_grad_enabled(self._weighs and torch.is_grad_enabled()),
-            torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
+            torch.random.fork_rng(
+                [] if device.type == "cpu" else [device], device_type=device.type
+            ),
         ):
             if keep.any():
                 experts.forward(*(a[keep.to(device)] for a in args))
         self._calls.routing = "padded"
 
     def _routed(self, *_: object) -> None:
-        self._calls.routing = None
+        self._calls.routing, self._calls.empty_slots = None, None
 
 
 class _Hook(partial[None]):
@@ -222,10 +229,10 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
     tracker, stacks = SparsityTracker(), padding.stacks(model)
     tracker._weighs = penalty
 
-    def place(name: str) -> tuple[nn.Module, bool | None]:
+    def place(name: str) -> padding.Place:
         while name not in stacks:
             name = name.rpartition(".")[0]
-        return stacks[name], padding.batch_first(stacks[name])
+        return padding.Place(stacks[name], padding.batch_first(stacks[name]))
 
     with ExitStack() as hooks:
 
@@ -238,7 +245,7 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
             hooks.enter_context(handle)
 
         for name, stack in stacks.items():
-            caller = place(name.rpartition(".")[0])[0] if name else None
+            caller = place(name.rpartition(".")[0]).stack if name else None
             if padding.may_be_told(stack):
                 before(stack, tracker._calls.enter, stack, caller, padding.parameters(stack))
                 after(stack, tracker._calls.leave, stack)
@@ -248,7 +255,7 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
             counts.signed = not block.power or block.gate is not None
             counts.has_dropout = has_dropout(block)
             tracker._blocks.append(counts)
-            before(block.down, tracker._see, counts, *place(block.name))
+            before(block.down, tracker._see, counts, place(block.name))
             hooks.enter_context(_recompiled(block.down))
             if counts.has_dropout:
                 for projection in {block.up, block.gate or block.up}:
@@ -260,12 +267,12 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
             tracker._blocks.append(counts := Counts(name, experts, neurons=0))
             hooks.enter_context(_recompiled(experts))
             if activation := activation_of(experts):
-                after(activation, tracker._see, counts, *place(name))
+                after(activation, tracker._see, counts, place(name))
             else:
                 counts.leave_out("its activation is not a module")
         for name, module in model.named_modules():
             if name in stacked or name.rpartition(".")[2] == "experts":
-                before(module, tracker._route, *place(name), with_kwargs=False)
+                before(module, tracker._route, place(name), with_kwargs=False)
                 after(module, tracker._routed)
         yield tracker
     if not tracker._counted() and not any(block.calls for block in tracker._blocks):

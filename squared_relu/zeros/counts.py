@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 
 class Counts:
-    """They are tensors that are added to in place, so that one compiled graph serves every block."""
+    """Tensors that are added to in place, so that one compiled graph serves every block."""
 
     signed = True  # whether an activation can be negative
     has_dropout = False

@@ -17,6 +17,13 @@ _TIME_FIRST = ".modeling_fsmt", ".modeling_xlnet"  # unlike the rest of transfor
 Arguments = dict[str, Any]
 
 
+class Place(NamedTuple):
+    """Where a block is."""
+
+    stack: nn.Module  # the innermost module around it that is given tokens
+    batch_first: bool | None
+
+
 class Call(NamedTuple):
     """A call, now in progress, to a module that is given tokens."""
 
@@ -31,6 +38,7 @@ class Calls(threading.local):
     def __init__(self) -> None:
         self.running: dict[nn.Module, Call] = {}
         self.routing: str | None = None  # whether experts run on "real" tokens, or "padded" ones
+        self.empty_slots: Tensor | None = None  # whether they were given any row of zeros
 
     def enter(
         self,
@@ -81,6 +89,22 @@ def batch_first(stack: nn.Module) -> bool | None:
         return getattr(stack.self_attn, "batch_first", None)
     source = type(stack).forward.__module__
     return not source.endswith(_TIME_FIRST) if source.startswith("transformers.") else None
+
+
+def fit(
+    mask: Tensor, tokens: torch.Size, place: Place, routed: bool
+) -> tuple[Tensor, Tensor | bool]:
+    """Which of a block's tokens count, and whether that is in doubt. If so, none does."""
+    found = [] if routed else orders(mask, tokens, place.batch_first)
+    if len(found) == 1:
+        return found[0], False
+    if found:
+        doubt = (found[0] != found[1]).any()
+        return found[0] & ~doubt, doubt
+    doubt = ~mask.all()
+    if place.batch_first and not routed and len(tokens) == 2:
+        doubt |= tokens.numel() > mask.numel()  # the model has added padding of its own
+    return ~doubt.expand(tokens.numel()), doubt
 
 
 def orders(mask: Tensor, tokens: torch.Size, batch_first: bool | None) -> list[Tensor]:
@@ -134,14 +158,13 @@ def _attended(mask: Tensor, time: int | None, cache: Any) -> Tensor:
 
 def _before_the_padding(ids: Tensor, given: Arguments, decodes: bool) -> Tensor | None:
     """With no mask, padding can be only at the end, where a causal model needs none."""
-    labels = given.get("labels")
-    labelled = isinstance(labels, Tensor) and labels.shape == ids.shape
+    labelled = getattr(given.get("labels"), "shape", None) == ids.shape
     if not labelled and not decodes:
         return None
+    words = given["labels"] if labelled else ids
     if not decodes:  # a prompt is ignored too, and is real
-        pads = (labels == IGNORED) & _is_among(ids, given, "pad_token_id", "eos_token_id")
+        pads = (words == IGNORED) & _is_among(ids, given, "pad_token_id", "eos_token_id")
     else:
-        words = labels if labelled else ids
         pads = _is_among(words, given, "pad_token_id") & ~_is_among(words, given, "eos_token_id")
         pads |= words == IGNORED
         pads[:, 0] &= labelled  # T5 starts from its pad token

@@ -170,3 +170,9 @@ def test_t5_small_is_mostly_zeros(t5_small):
     found = profile(*t5_small, "The ferry left an hour late.\nHow long does it take?")
     assert len(found.layers) == 12
     assert 0.85 < found.zeros < 0.99
+
+
+def test_a_model_with_a_block_that_cannot_be_counted_is_refused(tokenizer):
+    config = transformers.LongformerConfig(**CONFIGS["bert"][1], attention_window=8)
+    with pytest.raises(ValueError, match=r"cannot profile it: .* padding$"):
+        profile(transformers.LongformerForMaskedLM(config).eval(), tokenizer, TEXT)

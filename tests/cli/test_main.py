@@ -45,9 +45,11 @@ def test_a_mistake_in_the_arguments_is_one_line(argv, capsys):
         (MemoryError(), 1, "ran out of memory"),
         (torch.OutOfMemoryError("CUDA out of memory.\nTried to"), 1, "ran out of memory"),
         (KeyboardInterrupt(), 130, "interrupted"),
+        (RuntimeError("no such\nkernel"), 1, "RuntimeError: no such kernel"),
+        (ZeroDivisionError("division by zero"), 1, "ZeroDivisionError: division by zero"),
     ],
 )
-def test_what_the_machine_refuses_is_one_line(fault, status, line, monkeypatch, capsys):
+def test_any_failure_is_one_line(fault, status, line, monkeypatch, capsys):
     def fail(_):
         raise fault
 

@@ -1,5 +1,6 @@
 """`squared-relu relufy`, on tiny random models."""
 
+import json
 import random
 
 import pytest
@@ -97,9 +98,12 @@ def test_a_text_is_fitted_to_however_it_was_saved_and_its_end_is_held_out(tmp_pa
     text = "".join(" ".join(choose("abcdef", k=9)) + "\n" for _ in range(900)) + "l k\n" * 440
     (tmp_path / "clean.txt").write_text(text, "utf-8")
     (tmp_path / "windows.txt").write_text(text, "utf-16", newline="\r\n")
-    for name in "clean", "windows":
+    (tmp_path / "blank.txt").write_text(text + "\n" * 3000, "utf-8")
+    for name in "clean", "windows", "blank":
         assert run(source, tmp_path / name, "--text", tmp_path / f"{name}.txt") == 0
-    assert weights(tmp_path / "clean") == weights(tmp_path / "windows")
+    assert (
+        weights(tmp_path / "clean") == weights(tmp_path / "windows") == weights(tmp_path / "blank")
+    )
     assert "your text" in capsys.readouterr().out
     fitted, unseen = texts.split(text, letters(), 8000)
     assert len(fitted) == 8000 and 15 in unseen and 15 not in fitted
@@ -153,3 +157,42 @@ def test_whatever_refuses_a_model_without_zeros_points_here(family, tmp_path, ca
         sparsify(tiny(family))
     assert main(["profile", str(saved(family, tmp_path))]) == 0
     assert "squared-relu relufy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_output_matrix_is_kept_whatever_the_configuration_says(tied, tmp_path):
+    source, out = saved("llama", tmp_path, tie_word_embeddings=tied), tmp_path / "new"
+    expected = pretrained.load(source)[0].lm_head.weight
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    assert run(source, out) == 0
+    new, _ = pretrained.load(out)
+    assert torch.equal(new.lm_head.weight, expected)
+    assert new.config.tie_word_embeddings == tied
+
+
+def test_settings_that_transformers_will_not_save_are_kept(tmp_path):
+    source, out = saved("gpt2", tmp_path), tmp_path / "a" / "new"
+    settings = {"temperature": 0.7, "length_penalty": 2.0, "eos_token_id": [2, 3]}
+    (source / "generation_config.json").write_text(json.dumps(settings))
+    assert run(source, out) == 0
+    assert settings.items() <= pretrained.load(out)[0].generation_config.to_dict().items()
+
+
+@pytest.mark.parametrize("cause", ["disk is full", "no such kernel", "not finite", "a pair"])
+def test_what_would_fail_later_fails_before_the_fit(cause, tmp_path, monkeypatch, capsys):
+    def fail(*_, **__):
+        raise RuntimeError(cause)
+
+    source = saved("gpt2", tmp_path, vocab_size=4 if cause == "a pair" else 64)
+    if cause == "disk is full":
+        monkeypatch.setattr(transformers.PreTrainedModel, "save_pretrained", fail)
+    elif cause == "no such kernel":
+        monkeypatch.setattr(torch.linalg, "inv", fail)
+    elif cause == "not finite":
+        model, _ = pretrained.load(source)
+        model.transformer.ln_f.bias.data[0] = torch.nan
+        model.save_pretrained(source)
+    assert run(source, tmp_path / "new") == 1
+    assert cause in capsys.readouterr().err.splitlines()[-1]
+    assert list(tmp_path.iterdir()) == [source]  # no sample was written, and no block fitted

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map_only
 
 from squared_relu import sparsity
 from squared_relu.relufy.fit import Examples, Matrices, Projection, fit_block
@@ -43,3 +44,25 @@ def test_tokens_and_directions_that_matter_more_get_smaller_errors():
     even, few = errors(torch.ones(len(x)), torch.eye(8)), x[:, -1] > 4
     assert errors(few + 0.01, torch.eye(8))[few].mean() < even[few].mean() / 2
     assert errors(torch.ones(len(x)), torch.eye(8)[0].diag())[:, 0].mean() < even[:, 0].mean() / 2
+
+
+class OnAppleSilicon(torch.Tensor):
+    """As a tensor on `mps` does, it refuses to meet float64 until it has gone to the CPU."""
+
+    @classmethod
+    def __torch_function__(cls, op, types, args=(), kwargs=None):
+        result = super().__torch_function__(op, types, args, kwargs)
+        if op is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        tensors = [each for each in (*args, result) if isinstance(each, torch.Tensor)]
+        with torch._C.DisableTorchFunctionSubclass():
+            assert all(each.dtype != torch.float64 for each in tensors), op
+        return result
+
+
+def test_a_fit_needs_no_float64_on_the_device():
+    old, x, y = problem(tokens=600)
+    problems = [(old, Examples(x, y, torch.ones(600), torch.eye(8)))]
+    problems.append(tree_map_only(torch.Tensor, OnAppleSilicon, problems[0]))
+    fits = [fit_block(*each, power=2, zeros=0.8, steps=3) for each in problems]
+    assert fits[1].errors == pytest.approx(fits[0].errors)
