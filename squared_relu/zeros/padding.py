@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 IGNORED = -100  # the label of a token that is no part of the loss
-_INPUTS = {"input_ids", "pixel_values", "src_key_padding_mask", "tgt_key_padding_mask"}
+_LAYERS = nn.TransformerEncoderLayer, nn.TransformerDecoderLayer
+_INPUTS = {"input_ids", "pixel_values"}
 _READ = {*_INPUTS, "inputs_embeds", "encoder_hidden_states", "cache", "past_key_values"}
 _READ |= {"attention_mask", "decoder_attention_mask", "labels"}
+_READ |= {"src_key_padding_mask", "tgt_key_padding_mask"}
 _TIME_FIRST = ".modeling_fsmt", ".modeling_xlnet"  # unlike the rest of transformers
 
 Arguments = dict[str, Any]
@@ -53,13 +55,13 @@ class Calls(threading.local):
         handed = ["labels", "decoder_attention_mask", "settings"]
         given = dict(zip(names, args, strict=False)) | kwargs
         given = {name: given[name] for name in given if name in _READ and given[name] is not None}
-        decodes = "encoder_hidden_states" in given or "memory" in names
+        decodes = "encoder_hidden_states" in given or isinstance(stack, nn.TransformerDecoderLayer)
         if "input_ids" in given and given["input_ids"] is outer.get("input_ids") and not decodes:
             handed.append("attention_mask")
         settings = getattr(stack, "generation_config", None) or getattr(stack, "config", None)
         given = {"settings": settings} | {k: outer[k] for k in handed if k in outer} | given
         try:
-            mask = _real_tokens(given, decodes)
+            mask = _unmasked(given) if isinstance(stack, _LAYERS) else _real_tokens(given, decodes)
         except Exception:  # such as flex attention's mask, which is no tensor
             mask = torch.zeros(1, 1, 1, dtype=torch.bool)  # this fits no block
         self.running[stack] = Call(given, mask, decodes)
@@ -70,8 +72,11 @@ class Calls(threading.local):
 
 def stacks(model: nn.Module) -> dict[str, nn.Module]:
     """The model, and each part that is given tokens, such as an encoder or a decoder."""
-    modules = model.named_modules()
-    return {name: part for name, part in modules if not name or _INPUTS & {*parameters(part)}}
+    return {
+        name: part
+        for name, part in model.named_modules()
+        if part is model or isinstance(part, _LAYERS) or _INPUTS & {*parameters(part)}
+    }
 
 
 def may_be_told(stack: nn.Module) -> bool:
@@ -85,7 +90,7 @@ def parameters(module: nn.Module) -> list[str]:
 
 def batch_first(stack: nn.Module) -> bool | None:
     """Whether the batch is the first axis in a stack's blocks, or None if we cannot know."""
-    if isinstance(stack, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
+    if isinstance(stack, _LAYERS):
         return getattr(stack.self_attn, "batch_first", None)
     source = type(stack).forward.__module__
     return not source.endswith(_TIME_FIRST) if source.startswith("transformers.") else None
@@ -119,10 +124,13 @@ def orders(mask: Tensor, tokens: torch.Size, batch_first: bool | None) -> list[T
     return found
 
 
+def _unmasked(given: Arguments) -> Tensor | None:
+    """The masks of PyTorch's own layers mark the padding."""
+    pads = given.get("src_key_padding_mask", given.get("tgt_key_padding_mask"))
+    return None if pads is None else pads == 0
+
+
 def _real_tokens(given: Arguments, decodes: bool) -> Tensor | None:
-    for name in "src_key_padding_mask", "tgt_key_padding_mask":
-        if name in given:
-            return given[name] == 0
     mask = given.get("attention_mask", given.get("decoder_attention_mask") if decodes else None)
     if isinstance(mask, Mapping):  # one for each kind of attention
         mask = next((each for each in mask.values() if each is not None), None)
