@@ -55,10 +55,7 @@ def run(args: argparse.Namespace) -> None:
     earlier = []  # read first, so that a file which cannot be added to costs no run
     if args.device == "cuda" and args.json and args.json.exists() and args.json.stat().st_size:
         earlier = cuda.cards(records.read_record(args.json), args.json)
-    if args.device == "cuda":
-        results = _on_cuda(args)
-    else:
-        results = _on_cpu(args)
+    results = _on_cuda(args) if args.device == "cuda" else _on_cpu(args)
     if args.json:
         command = "squared-relu bench --device {} --shape {}x{}".format(args.device, *args.shape)
         command += " --full" * args.full
