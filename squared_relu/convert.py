@@ -100,7 +100,7 @@ def _convert(
         raise Refused("a block cannot replace itself in place; use SparseFFN.from_dense")
 
     if replacing or pays_in_place(down.weight.numel(), backend):
-        ups = [layer for layer in (block.up, block.gate) if layer and fuse]
+        ups: Any = [layer for layer in (block.up, block.gate) if layer and fuse]
         for layer in (down, *ups):
             undo.callback(set_strides, layer.weight, layer.weight.stride())
         store_by_neuron(down, *ups)

@@ -1,6 +1,6 @@
 """What the README and the benchmarks page say about a GPU is what its record says."""
 
-from squared_relu.bench import Comparison
+from squared_relu.bench import Comparison, cuda
 from squared_relu.kernels import choose
 from squared_relu.records import recorded
 from tests.test_docs import page, row
@@ -19,7 +19,7 @@ def table():
             masked = graph.timings.get("masked")
             rows.append(
                 row(
-                    graph.part.capitalize(),
+                    graph.part.capitalize() + ", auto" * (graph.kernel == "auto"),
                     graph.dtype,
                     str(graph.tokens),
                     f"{graph.zeros:.0%}",
@@ -58,14 +58,16 @@ def headline():
 def test_the_pages_match_the_record():
     text = page("book/benchmarks.md")
     assert table() in text
+    for entry in cuda.model_rows(RECORD["results"]["model"]):
+        assert row(*entry.values()) in text
     for phrase in phrases():
         assert phrase in " ".join(text.split())
     assert headline() in " ".join(page("README.md").split())
 
 
-def test_auto_takes_the_kernel_only_where_an_eager_loop_found_it_to_pay():
-    for case in EAGER:
-        rows = case.dense_bytes / (1 if case.part == "down" else 2)
-        if case.dtype == "float16" and round(case.zeros, 1) == 0.9:
-            taken = case.tokens <= choose.FEW_TOKENS_ON_CUDA and rows >= choose.CUDA_MIN_BYTES
-            assert case.speedup > 0.9 if taken else case.speedup < 1.1, case
+def test_auto_takes_the_kernel_only_where_it_was_found_to_pay():
+    """In a graph, always. In an eager loop, its size is within twice that of breaking even."""
+    for case in GRAPH:
+        if round(case.zeros, 1) == 0.9 and case.tokens <= choose.FEW_TOKENS_ON_CUDA:
+            assert case.speedup > 1, case
+    assert 0.5 <= choose.CUDA_MIN_BYTES / RECORD["results"]["eager"]["break_even_bytes"] <= 2

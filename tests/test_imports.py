@@ -8,8 +8,8 @@ import squared_relu
 from squared_relu.moved import MOVED
 
 BENEATH = ["__version__", "moved", "simulator", "files", "machine"]
-CORE = ["layers", "kernels", "ffn", "finding", "zeros", "edits", "sparse", "inplace", "convert"]
-CORE += ["decoder"]
+CORE = ["layers", "kernels", "ffn", "finding", "zeros", "edits", "operators", "sparse", "inplace"]
+CORE += ["convert", "decoder"]
 ABOVE = ["records", "pretrained", "intervals", "gpt", "bench", "relufy", "experiments", "figures"]
 ORDER = [*BENEATH, *CORE, *ABOVE, "classroom", "cli", "__main__"]
 ROOT = Path(squared_relu.__file__).parent

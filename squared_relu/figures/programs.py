@@ -25,14 +25,17 @@ KERNELS = {"Masked": masked.down_kernel, "Packed": gpu.packed_kernel}
 
 
 def trace_down(h: Tensor, tile: tuple[int, int], kernel: str = "Masked") -> Trace:
-    """One of `KERNELS` on a matrix `WIDTH` wide, with tiles small enough to draw."""
-    (tokens, hidden), (rows, columns) = h.shape, tile
-    grid = (triton.cdiv(hidden, rows) * triton.cdiv(WIDTH, columns), 1)
-    tensors = h.float().cpu().contiguous(), torch.ones(hidden, WIDTH), torch.zeros(tokens, WIDTH)
-    group = triton.next_power_of_2(tokens)
-    sizes = (False, rows, AT_ONCE, columns) if kernel == "Packed" else tile
+    """One of `KERNELS` for one token, on a matrix `WIDTH` wide, with tiles small enough to draw."""
+    rows, columns = tile
+    chunks = HIDDEN // rows
+    if kernel == "Packed":
+        sizes = {"CHUNK": rows, "ROWS": AT_ONCE, "COLUMNS": columns}
+    else:
+        sizes = {"ROWS": rows, "COLUMNS": columns}
+    launch = triton.jit(KERNELS[kernel].fn)[1, WIDTH // columns, chunks]
+    tensors = h.float().cpu().contiguous(), torch.ones(HIDDEN, WIDTH), torch.zeros(chunks, WIDTH)
     with trace() as record:
-        triton.jit(KERNELS[kernel].fn)[grid](*tensors, tokens, hidden, WIDTH, group, *sizes)
+        launch(*tensors, tokens=1, hidden=HIDDEN, width=WIDTH, **sizes)
     return record
 
 
@@ -52,13 +55,9 @@ def steps_of(record: Trace) -> list[list[dict[str, Any]]]:
 
 def programs_figure(h: Tensor) -> LiveFigure:
     """Step through both kernels on the first neurons of `h`, which is (tokens, hidden)."""
-    if h.ndim != 2 or len(h) < gpu.MAX_GROUP or h.shape[1] < HIDDEN:
-        raise ValueError(f"h must be at least ({gpu.MAX_GROUP}, {HIDDEN}), not {tuple(h.shape)}")
-    inputs = {
-        "1 token": h[:1, :HIDDEN],
-        "8 tokens": h[: gpu.MAX_GROUP, :HIDDEN],
-        "No zeros": torch.ones(1, HIDDEN),
-    }
+    if h.ndim != 2 or len(h) < 2 or h.shape[1] < HIDDEN:
+        raise ValueError(f"h must be at least (2, {HIDDEN}), not {tuple(h.shape)}")
+    inputs = {"A token": h[0, :HIDDEN], "The next": h[1, :HIDDEN], "No zeros": torch.ones(HIDDEN)}
     runs, code = {}, {}
     for name, kernel in KERNELS.items():
         runs[name] = {

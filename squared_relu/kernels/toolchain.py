@@ -17,7 +17,7 @@ from ..simulator.values import DTYPES
 from . import gpu
 from .portable import OPTIONS, Kernel, real
 
-TARGETS = {
+TARGETS: dict[str, tuple[str, int | str, int]] = {
     "sm_75": ("cuda", 75, 32),  # T4
     "sm_80": ("cuda", 80, 32),  # A100
     "sm_90": ("cuda", 90, 32),  # H100

@@ -12,14 +12,14 @@ def h():
 
 
 @pytest.mark.parametrize("kernel", programs.KERNELS)
-@pytest.mark.parametrize("tokens", [1, 8])
-def test_the_script_counts_the_weights_that_the_trace_counts(js, h, tokens, kernel):
+def test_the_script_counts_the_weights_that_the_trace_counts(js, h, kernel):
     script = js("programs")
     for tile in programs.TILES:
-        record = programs.trace_down(h[:tokens], tile, kernel)
+        record = programs.trace_down(h[0], tile, kernel)
         steps = programs.steps_of(record)
+        order = list(dict.fromkeys(access.program for access in record.accesses()))
         for program in (0, 2, len(steps) - 1):
-            loads = [a for a in record.accesses("rows_ptr") if a.program[0] <= program]
+            loads = [a for a in record.accesses("rows_ptr") if order.index(a.program) <= program]
             assert script("weights", script("soFar", steps, program, 99)) == {
                 "read": sum(len(a.offsets) for a in loads),
                 "multiplied": sum(a.size for a in loads),
@@ -29,16 +29,18 @@ def test_the_script_counts_the_weights_that_the_trace_counts(js, h, tokens, kern
 def test_a_packed_program_takes_two_steps_for_each_trip():
     h = torch.zeros(1, programs.HIDDEN)
     h[0, [1, 7, 8]] = 1
-    busy, _, idle, _ = programs.steps_of(programs.trace_down(h, (16, 8), "Packed"))
-    assert [step["argument"] for step in idle] == ["h_ptr", "out_ptr"]
-    assert [step["argument"] for step in busy] == ["h_ptr", *2 * ["h_ptr", "rows_ptr"], "out_ptr"]
+    busy, *_, idle = programs.steps_of(programs.trace_down(h, (16, 8), "Packed"))
+    assert [step["argument"] for step in idle] == ["h_ptr", "sums_ptr"]
+    assert [step["argument"] for step in busy] == ["h_ptr", *2 * ["h_ptr", "rows_ptr"], "sums_ptr"]
     assert [step["offsets"] for step in busy[1:-1:2]] == [[1, 7], [8]]
 
 
-def test_each_kernel_has_the_four_lines_that_the_figure_lists(h):
-    for lines in programs.programs_figure(h).spec["data"]["code"].values():
-        assert ["tl.load" in text for _, text in lines] == [True, True, True, False]
-        assert "tl.atomic_add" in lines[3][1]
+def test_each_kernel_has_the_lines_that_the_figure_lists(h):
+    code = programs.programs_figure(h).spec["data"]["code"]
+    for lines, ending in (code["Masked"], "tl.atomic_add"), (code["Packed"], "tl.store"):
+        *loads, last = (text for _, text in lines)
+        assert len(loads) >= 2 and all("tl.load" in text for text in loads)
+        assert ending in last
 
 
 def test_both_kernels_read_the_live_rows_and_only_the_packed_one_multiplies_less(mount, h):
@@ -76,4 +78,4 @@ def test_the_step_its_words_and_its_picture_share_one_screen(mount, h, width, he
 
 def test_too_few_activations_are_refused(h):
     with pytest.raises(ValueError, match="at least"):
-        programs.programs_figure(h[:3])
+        programs.programs_figure(h[:1])

@@ -43,20 +43,22 @@ function render({ data, ui }) {
   const memory = ui.chart({ title: "Memory", height: 350 });
   const total = ui.chart({ title: "Work so far", height: 350 });
   ui.row();
-  const listing = ui.pane({ title: "The four lines that touch memory" });
+  const listing = ui.pane({ title: "The lines that touch memory" });
 
   function drawMemory(live, programs, p, s) {
-    const tokens = live.length;
-    const [left, below] = [-tokens - 1, hidden + 1];
+    const [left, below] = [-2, hidden + 1];
     memory.axes({
       x: { domain: [left - 1, width + 0.5], hidden: true },
-      y: { domain: [below + tokens + 0.3, -2], hidden: true },
+      y: { domain: [below + 1.3, -2], hidden: true },
     });
-    // Where an offset into each argument is drawn. Activations stand beside the rows they scale.
+    // Where an offset into each argument is drawn. Activations stand beside the rows they scale,
+    // and a chunk's sums stand on the outputs that they will be added to.
+    const output = (i) => [i % width, below];
     const place = {
-      h_ptr: (i) => [left + Math.floor(i / hidden), i % hidden],
+      h_ptr: (i) => [left, i],
       rows_ptr: (i) => [i % width, Math.floor(i / width)],
-      out_ptr: (i) => [i % width, below + Math.floor(i / width)],
+      out_ptr: output,
+      sums_ptr: output,
     };
     // One path for all the cells of a colour: an element for each would be slow to draw.
     const paint = (argument, offsets, { colour, opacity = 1 }) => {
@@ -66,28 +68,28 @@ function render({ data, ui }) {
       });
       memory.add("path", { d: cells.join(""), style: `fill:${colour};fill-opacity:${opacity}` });
     };
-    const sizes = { h_ptr: tokens * hidden, rows_ptr: hidden * width, out_ptr: tokens * width };
+    const sizes = { h_ptr: hidden, rows_ptr: hidden * width, out_ptr: width };
     for (const [argument, size] of Object.entries(sizes)) {
       paint(argument, kit.range(size), { colour: kit.grey, opacity: 0.2 });
     }
     const now = programs[p][s];
     memory.key("This step", { colour: hot }, "area");
     memory.key("Earlier", { colour: cool, opacity: 0.45 }, "area");
-    for (const argument of ["rows_ptr", "out_ptr"]) {
+    for (const argument of ["rows_ptr", "out_ptr", "sums_ptr"]) {
       const earlier = soFar(programs, p, s - 1);
       const offsets = earlier.filter((a) => a.argument === argument).flatMap((a) => a.offsets);
       paint(argument, new Set(offsets), { colour: cool, opacity: 0.45 });
     }
     paint(now.argument, now.offsets, { colour: hot });
-    const firing = live.flat().flatMap((on, i) => (on ? [place.h_ptr(i)] : []));
+    const firing = live.flatMap((on, i) => (on ? [place.h_ptr(i)] : []));
     const centres = firing.map(([x, y]) => [x + 0.5, y + 0.5]);
     memory.dots(centres, { colour: kit.ink, r: 2.2, label: "Non-zero" });
 
     const [rows, columns] = tile.value.split(" × ").map(Number);
-    const [x, y] = [programs[p].at(-1).offsets[0], programs[p][0].offsets[0]];
+    const [x, y] = [programs[p].at(-1).offsets[0] % width, programs[p][0].offsets[0]];
     const corners = [[x, y], [x + columns, y], [x + columns, y + rows], [x, y + rows], [x, y]];
     memory.line(corners, { colour: kit.ink, width: 1.5 });
-    memory.text(left + tokens / 2, -0.6, "h", { anchor: "middle", bold: true });
+    memory.text(left + 0.5, -0.6, "h", { anchor: "middle", bold: true });
     memory.text(width / 2, -0.6, "rows", { anchor: "middle", bold: true });
     memory.text(-0.2, below + 0.9, "out", { anchor: "end", bold: true });
   }
@@ -120,12 +122,13 @@ function render({ data, ui }) {
         : `reads ${count} activations, and finds that it needs **${alive} of its ${rows} rows**`,
       rows_ptr: `loads **${count} weights** into a block with room for ${size}`,
       out_ptr: `adds its ${count} sums to the output, atomically`,
+      sums_ptr: `stores its ${count} sums, for a second kernel to add up`,
     }[argument];
     const [{ read, multiplied }, dense] = [weights(programs.flat()), hidden * width];
     return (
       `Program ${p} ${action}. The whole launch reads **${read * FLOAT_BYTES} of the matrix's ` +
       `${dense * FLOAT_BYTES} bytes**, multiplies **${multiplied} of its ${dense} weights**, and ` +
-      `makes ${programs.length * programs[p].at(-1).offsets.length} atomic adds.`
+      `writes ${programs.length * programs[p].at(-1).offsets.length} sums.`
     );
   }
 
