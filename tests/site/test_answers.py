@@ -21,6 +21,11 @@ FIRST, SECOND = NAMES[:2]
 HELPER = "@triton.jit\ndef relu(z):\n    return tl.maximum(z, 0.0)\n"
 
 
+def helped(first):
+    """The first answer, rewritten to need `HELPER`."""
+    return first.replace("tl.maximum(z - threshold, 0.0)", "relu(z - threshold)")
+
+
 def ask(cells, wanted=None, seed=0):
     request = {"cells": cells, "wanted": wanted or list(cells), "seed": seed}
     return json.loads(answers.answer(json.dumps(request), lambda name: None))
@@ -35,14 +40,13 @@ def test_the_page_and_the_grader_agree_on_untidy_work(copy, room, right):
     blank = {name: copy("lab3", solved=False).source(name) for name in (FIRST, SECOND)}
     first, second = right[FIRST], right[SECOND]
     spoilt = first.replace("above * above", "above")
-    helped = first.replace("tl.maximum(z - threshold, 0.0)", "relu(z - threshold)")
     work = {
         "stray-statements": (f"1 / 0\n{first}\nexit()", f"import missing\n{second}\nnot python", 4),
         "spoilt-below": (first, f"{spoilt}\n{second}", 2),
         "mended-below": (spoilt, f"{first}\n{second}", 4),
         "blank-below": (f"{first}\n{second}", blank[SECOND], 4),
-        "helper-below": (helped, f"{HELPER}\n{second}", 4),
-        "helper-spoilt-below": (f"{HELPER}\n{helped}", f"relu = None\n{second}", 4),
+        "helper-below": (helped(first), f"{HELPER}\n{second}", 4),
+        "helper-spoilt-below": (f"{HELPER}\n{helped(first)}", f"relu = None\n{second}", 4),
         "decorator-below": (first.replace("@triton.jit", "@jit"), "jit = triton.jit", 2),
         "indented": ("  " + first.replace("\n", "\n  "), second.replace("):", ")"), 2),
     }

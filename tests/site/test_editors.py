@@ -10,6 +10,7 @@ from publishing.editors import CHAPTER, LAB, chapter
 from squared_relu.classroom.labs import load_exercises
 from tests import browser as checks
 from tests.classroom.conftest import copy, room  # noqa: F401
+from tests.site.test_answers import FIRST, HELPER, SECOND, helped, right  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.site
@@ -59,8 +60,35 @@ def download(page, act):
     return saved.value.path().read_bytes()
 
 
-def test_a_student_does_the_lab_and_the_grader_gives_the_same_points(browser, address, copy, room):
-    right = {name: copy("lab3").source(name) for name in NAMES}
+@pytest.fixture
+def lab(browser, address):
+    """Lab 3's page, for a student who agrees to every question."""
+    with checks.watched_page(browser, reduced_motion="reduce") as page:
+        page.on("dialog", lambda question: question.accept())
+        page.goto(f"{address}/{LAB}.html")
+        yield page
+        assert page.problems == []
+
+
+def reload(page):
+    page.reload()
+    page.get_by_role("button", name="Check all").wait_for()
+
+
+def upload(page, content):
+    """Open a notebook, and return what the page says of it."""
+    news = page.locator("hand-in > [role=status]")
+    news.evaluate("news => news.textContent = ''")
+    content = content if isinstance(content, bytes) else content.text().encode()
+    file = {"name": "mine.ipynb", "mimeType": "application/json", "buffer": content}
+    page.locator("hand-in input").set_input_files(file)
+    expect(news).not_to_be_empty()
+    return news.inner_text()
+
+
+def test_a_student_does_the_lab_and_the_grader_gives_the_same_points(
+    browser, address, copy, room, right
+):
     with checks.watched_page(browser) as page:
         fetched = []
         page.context.on("response", lambda response: fetched.append(response))
@@ -204,6 +232,137 @@ def test_the_keyboard_and_keeping_work_need_no_python(browser, address, copy, tm
         page.goto(f"{address}/{LAB}.html")
         press(box, "Run")
         assert verdict(box).startswith("Python could not start: the server answered 404")
+
+
+def test_undo_stops_at_an_answer_that_was_loaded(lab):
+    box = editor(lab, FIRST)
+    write(box, "mine")
+    reload(lab)
+    box.get_by_role("textbox").press("ControlOrMeta+z")
+    assert text(box) == "mine"
+
+    write(box, "a draft")
+    other = lab.context.new_page()
+    other.goto(lab.url)
+    write(editor(other, FIRST), "from another tab")
+    expect(box.get_by_role("textbox")).to_have_text("from another tab")
+    box.get_by_role("textbox").press("ControlOrMeta+z")
+    reload(lab)
+    assert text(box) == "from another tab"
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_a_double_click_on_stop_only_stops(lab, width):
+    lab.set_viewport_size({"width": width, "height": 900})
+    lab.context.route("**/sizes.json", lambda route: None)  # so the run lasts until it is stopped
+    write(box := editor(lab, FIRST), "mine")
+    press(box, "Run")
+    box.get_by_role("button", name="Stop").dblclick()
+    assert (text(box), verdict(box)) == ("mine", "Stopped.")
+
+
+def test_a_reset_can_be_undone_after_a_reload_and_more_typing(lab):
+    box = editor(lab, FIRST)
+    blank = text(box)
+    write(box, "mine")
+    press(box, "Reset")
+    reload(lab)
+    assert text(box) == blank and box.get_by_role("button", name="Undo the reset").is_visible()
+    write(box, "a second try")
+    reload(lab)
+    for label, code in ("Undo the reset", "mine"), ("Undo the swap", "a second try"):
+        press(box, label)
+        assert text(box) == code
+    press(lab.locator("hand-in"), "Clear my work")
+    assert "mine" not in lab.evaluate("Object.values(localStorage).join()")
+
+
+def test_opening_a_notebook_takes_the_answers_that_the_grader_would(lab, copy, right):
+    def blank():
+        return copy("lab3", solved=False)
+
+    first, second = right[FIRST], right[SECOND]
+    draft = first.replace("above * above", "above")
+    constant = "ZERO = tl.constexpr(0.0)"
+    helper = HELPER.replace("0.0", "ZERO").strip()
+    notebooks = {
+        "below the stub": (blank().add(first), first),
+        "above the stub": (blank().add(first, at=3), first),
+        "below a draft": (blank().answer(FIRST, draft).add(first), first),
+        "above a second stub": (blank().answer(FIRST, first).add(blank().source(FIRST)), first),
+        "in one cell": (blank().add(f"{first}\n\n\n{second}"), first),
+        "with a draft beside another": (blank().add(f"{draft}\n\n\n{second}").add(first), first),
+        "quoted below": (blank().add(first).add(f'old = """\n{draft}\n"""'), first),
+        "with helpers": (
+            blank().add(constant).add(helper).add("z = torch.ones(3)").add(helped(first)),
+            f"{constant}\n\n\n{helper}\n\n\n{helped(first)}",
+        ),
+        "renamed": (blank().answer(FIRST, "def mine(): ..."), "def mine(): ..."),
+        "unfinished": (blank().add(first[:-9]), first[:-9]),
+        "indented": (blank().add(indented := "  " + first.replace("\n", "\n  ")), indented),
+    }
+    found = {}
+    for name, (notebook, _) in notebooks.items():
+        press(lab.locator("hand-in"), "Clear my work")
+        upload(lab, notebook)
+        found[name] = text(editor(lab, FIRST))
+        assert FIRST not in text(editor(lab, SECOND)), name
+    assert found == {name: code for name, (_, code) in notebooks.items()}
+
+
+def test_opening_a_notebook_loses_no_answer_on_the_page(lab, copy, right):
+    essay = lab.get_by_label("Your written answer")
+    essay.fill("my words")
+    for name in FIRST, SECOND:
+        write(editor(lab, name), f"my {name}")
+    notebook = copy("lab3", solved=False).answer(FIRST, right[FIRST])
+    upload(lab, notebook)
+    assert (text(editor(lab, SECOND)), essay.input_value()) == (f"my {SECOND}", "my words")
+
+    notebook.add('on_a_gpu = """\ndéjà vu\n"""')
+    assert "UTF-8" in upload(lab, notebook.text().encode("cp1252", "replace"))
+    assert "left out" not in upload(lab, notebook.text().encode("utf-8-sig"))
+    assert "left out" in upload(lab, notebook.add("scratch = 1"))
+    reload(lab)
+    assert (text(editor(lab, FIRST)), essay.input_value()) == (right[FIRST], "déjà vu")
+    for place in editor(lab, FIRST), lab.locator("written-answer"):
+        press(place, "Undo the import")
+    assert (text(editor(lab, FIRST)), essay.input_value()) == (f"my {FIRST}", "my words")
+
+
+def test_a_verdict_stands_only_while_all_that_it_needs_does(lab, right):
+    box, below = editor(lab, FIRST), editor(lab, SECOND)
+    stub, stale, kept = text(below), "Changed since the last run.", "Last run: Right, 2 points."
+    write(below, HELPER + stub)
+    assert run(box, helped(right[FIRST])) == "Right, 2 points."
+    write(below, HELPER + right[SECOND])  # work on another exercise
+    assert verdict(box) == "Right, 2 points."
+    for code, status in [
+        (stub, stale),
+        (HELPER + stub, kept),
+        (HELPER.replace("0.0", "1.0") + stub, stale),
+        (f"{HELPER}{stub}\ndel relu", stale),
+        (f"{HELPER}{stub}\ndef {FIRST}(): pass", stale),
+    ]:
+        write(below, code)
+        assert verdict(box) == status, code
+    for code, status in (stub, stale), (HELPER + stub, kept):
+        write(below, code)
+        reload(lab)
+        assert verdict(box) == status
+
+
+def test_answers_that_an_earlier_release_saved_still_open(lab):
+    passed = {"verdict": {"outcome": "passed", "points": 2}, "seed": 0}
+    entries = {FIRST: {"text": "mine", **passed}, SECOND: {}, "on_a_gpu": {"text": ESSAY}}
+    stub, path = text(editor(lab, SECOND)), lab.evaluate("location.pathname").removesuffix(".html")
+    for name, entry in entries.items():
+        item = [f"squared-relu {path} {name}", json.dumps({"version": 1, **entry})]
+        lab.evaluate("item => localStorage.setItem(...item)", item)
+    reload(lab)
+    assert [text(editor(lab, name)) for name in (FIRST, SECOND)] == ["mine", stub]
+    assert lab.get_by_label("Your written answer").input_value() == ESSAY
+    assert verdict(editor(lab, FIRST)) == ""  # it does not say which helpers it needed
 
 
 def test_a_page_that_is_opened_as_a_file_says_how_to_get_the_editors(browser, site):

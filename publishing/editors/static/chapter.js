@@ -5,8 +5,8 @@ import { Editor } from "./editor.js";
 customElements.define(
   "kernel-editor",
   class extends Editor {
-    seed = 0;
-    request = () => ({ cells: { [this.name]: this.text }, wanted: [this.name], seed: this.seed });
+    request = () => ({ cells: { [this.name]: this.text }, wanted: [this.name], seed: 0 });
+    basis = () => this.text;
   },
 );
 

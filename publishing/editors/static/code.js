@@ -19,26 +19,30 @@ export class Code {
   constructor(doc, { label, hint, onrun, onchange }) {
     const run = () => (onrun(), true);
     let pointed = false;
-    this.view = new cm.EditorView({
-      doc,
-      extensions: [
-        cm.keymap.of([{ key: "Mod-Enter", run }, { key: "Shift-Enter", run }, cm.indentWithTab, ...cm.defaultKeymap, ...cm.historyKeymap]),
-        [cm.pythonLanguage, cm.syntaxHighlighting(cm.classHighlighter), cm.indentUnit.of("    "), cm.indentOnInput()],
-        [cm.history(), cm.lineNumbers(), cm.bracketMatching(), cm.EditorView.lineWrapping, faultyLine],
-        cm.EditorView.contentAttributes.of({ "aria-label": label, "aria-describedby": hint, tabindex: "0" }),
-        cm.EditorView.updateListener.of((update) => update.docChanged && onchange()),
-        // Tab passes through an editor that it has just entered, and indents once the reader works there.
-        cm.EditorView.domEventObservers({
-          pointerdown: (event, view) => ((pointed = true), view.setTabFocusMode(false)),
-          focus: (event, view) => pointed || view.setTabFocusMode(2 ** 31),
-          blur: () => (pointed = false),
-        }),
-      ],
-    });
-    // CodeMirror otherwise leaves out the lines that are off the screen, and a search would miss them.
-    this.view.viewState.printing = true;
+    this.extensions = [
+      cm.keymap.of([{ key: "Mod-Enter", run }, { key: "Shift-Enter", run }, cm.indentWithTab, ...cm.defaultKeymap, ...cm.historyKeymap]),
+      [cm.pythonLanguage, cm.syntaxHighlighting(cm.classHighlighter), cm.indentUnit.of("    "), cm.indentOnInput()],
+      [cm.history(), cm.lineNumbers(), cm.bracketMatching(), cm.EditorView.lineWrapping, faultyLine],
+      cm.EditorView.contentAttributes.of({ "aria-label": label, "aria-describedby": hint, tabindex: "0" }),
+      cm.EditorView.updateListener.of((update) => update.docChanged && onchange()),
+      // Tab passes through an editor that it has just entered, and indents once the reader works there.
+      cm.EditorView.domEventObservers({
+        pointerdown: (event, view) => ((pointed = true), view.setTabFocusMode(false)),
+        focus: (event, view) => pointed || view.setTabFocusMode(2 ** 31),
+        blur: () => (pointed = false),
+      }),
+    ];
+    this.view = new cm.EditorView();
+    this.load(doc);
     // The theme takes "/" and the arrow keys for itself, in anything but a form's field.
     this.view.dom.addEventListener("keydown", (event) => event.stopPropagation());
+  }
+
+  /** Start afresh from `doc`. That is no edit, so Undo cannot go back past it. */
+  load(doc) {
+    this.view.setState(cm.EditorState.create({ doc, extensions: this.extensions }));
+    // CodeMirror otherwise leaves out the lines that are off the screen, and a search would miss them.
+    this.view.viewState.printing = true;
   }
 
   get text() {

@@ -4,6 +4,7 @@ import { Answer, Editor } from "./editor.js";
 import * as notebook from "./notebook.js";
 import { Runner, button, headline, make } from "./parts.js";
 import * as saved from "./saved.js";
+import { neededBy, statements } from "./statements.js";
 
 const FILE = `${location.pathname.split("/").at(-1).replace(/\.html$/, "")}.ipynb`;
 const editors = [...document.querySelectorAll("kernel-editor")];
@@ -26,16 +27,27 @@ function request(runner, wanted) {
 }
 
 class Puzzle extends Editor {
-  seed = seed;
   request = () => request(this.runner, [this]);
+
+  /** Its own code, and all that the editors run, but for the functions that it never reaches. */
+  basis() {
+    const all = editors.flatMap((editor) => editor.statements ?? []);
+    const run = all.filter(({ isFunction }) => !isFunction).map(({ text }) => text);
+    const reached = neededBy([this.text, ...run].join("\n"), all).map(({ text }) => text);
+    return JSON.stringify([seed, this.text, run, reached]);
+  }
+
+  changed() {
+    this.statements = statements(this.text);
+    super.changed();
+  }
 
   get cell() {
     return this.text;
   }
 
   set cell(text) {
-    this.text = text ?? this.original;
-    this.forget();
+    this.replace(text, "import");
   }
 }
 
@@ -43,8 +55,8 @@ class Essay extends Answer {
   connectedCallback() {
     this.box = make("textarea", { rows: 9, ariaLabel: "Your written answer", oninput: () => this.edited() });
     this.count = make("div", { className: "editor-hint" });
-    this.replaceChildren(this.box, this.count, this.unsaved);
-    this.text = this.original = "";
+    this.replaceChildren(this.box, this.count, make("div", { className: "editor-buttons" }, this.undo), this.unsaved);
+    this.original = "";
     this.restore();
   }
 
@@ -54,7 +66,10 @@ class Essay extends Answer {
 
   set text(text) {
     this.box.value = text;
-    this.#count();
+  }
+
+  load(text) {
+    this.text = text;
   }
 
   get cell() {
@@ -62,18 +77,13 @@ class Essay extends Answer {
   }
 
   set cell(cell) {
-    this.text = notebook.essayText(cell ?? "");
-    this.edited();
+    this.replace(notebook.essayText(cell), "import");
   }
 
-  edited() {
-    this.#count();
-    super.edited();
-  }
-
-  #count() {
+  changed() {
     const words = this.text.match(/\S+/g)?.length ?? 0;
     this.count.textContent = `${words} word${words === 1 ? "" : "s"}, for your instructor to mark.`;
+    super.changed();
   }
 }
 
@@ -110,10 +120,11 @@ class HandIn extends HTMLElement {
 
   async check() {
     const asked = request(this.runner, editors);
+    const bases = editors.map((editor) => editor.basis());
     const verdicts = asked && (await this.runner.ask(asked));
     if (!verdicts) return;
     const before = this.getBoundingClientRect().top;
-    for (const editor of editors) editor.show(verdicts[editor.name], asked);
+    editors.forEach((editor, i) => editor.show(verdicts[editor.name], bases[i]));
     scrollBy({ top: this.getBoundingClientRect().top - before, behavior: "instant" });
     if (editors.some(({ name, text }) => asked.cells[name] !== text)) return this.runner.say("An answer changed meanwhile. Check again.");
     const sum = (list) => list.reduce((total, verdict) => total + verdict.points, 0);
@@ -134,18 +145,21 @@ class HandIn extends HTMLElement {
   async open(file) {
     if (file.size > 50e6) throw new Error("That file is larger than 50 MB, so nothing was changed.");
     const names = answers.map((answer) => answer.name);
-    const { found, seed: written, added } = notebook.read(await blank(), await file.text(), names);
-    if (!confirm(`Replace the answers on this page with those in ${file.name}?`)) return "Nothing was changed.";
-    for (const answer of answers) if (answer.name in found) answer.cell = found[answer.name];
+    const { found, drafts, seed: written, leftOut } = notebook.read(await blank(), await file.arrayBuffer(), names);
+    if (!confirm(`Replace the answers on this page with those in ${file.name}? Where it has none, yours stay.`)) return "Nothing was changed.";
+    for (const answer of answers) {
+      const cell = found[answer.name] ?? (answer.text === answer.original && drafts[answer.name]);
+      if (cell) answer.cell = cell;
+    }
     let news = `Opened ${file.name}.`;
-    if (added > 0) news += " The cells that were added to it were left out, so copy any helpers into the editors.";
+    if (leftOut) news += " Some code that was added to it is no part of an answer, and was left out, so keep that file.";
     if (Number.isInteger(written) && written !== seed) news += ` It has seed ${written}: to keep that, end this page's address with ?seed=${written}.`;
     return news;
   }
 
   clear() {
     if (!confirm("Remove all your answers from this browser? Download them first, if you want to keep them.")) return;
-    for (const answer of answers) answer.cell = undefined;
+    for (const answer of answers) answer.clear();
     this.news.textContent = "Your answers are cleared.";
   }
 }

@@ -1,6 +1,8 @@
 // The lab as a notebook file: writing the page's answers into one, and reading them out of one.
 
-const source = (cell) => [cell.source ?? ""].flat().join("");
+import { neededBy, statements } from "./statements.js";
+
+const source = (cell) => [cell.source ?? ""].flat().join("").replaceAll("\r\n", "\n");
 const code = (notebook) => notebook.cells.filter((cell) => cell.cell_type === "code");
 const defines = (name) => (cell) => new RegExp(`^(def ${name}\\(|${name} = )`, "m").test(source(cell));
 const lines = (text) => text.match(/[^\n]*\n|[^\n]+/g) ?? [];
@@ -28,22 +30,39 @@ export function write(blank, cells, seed) {
   return `${JSON.stringify(notebook, null, 1)}\n`;
 }
 
-/** The cells of `names` that a file holds, its seed, and how many other cells were added to it. */
-export function read(blank, text, names) {
+/**
+ * What a file holds of `names`. As for the grader, an answer is the lowest definition that is filled
+ * in, and it is `found` with its helpers. A name with none may have a cell among the `drafts`.
+ */
+export function read(blank, bytes, names) {
   let notebook, cells;
   try {
-    cells = code((notebook = JSON.parse(text)));
+    notebook = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+    cells = code(notebook).map((cell) => ({ id: cell.id, source: source(cell) }));
   } catch {
-    throw new Error("That file is not a notebook, so nothing was changed.");
+    throw new Error("That file is not a notebook in UTF-8, as Jupyter saves one, so nothing was changed.");
   }
-  if (!cells.some((cell) => names.some((name) => defines(name)(cell)))) {
+  const all = cells.flatMap((cell) => statements(cell.source).map((statement) => ({ ...statement, cell })));
+  if (!all.some(({ name }) => names.includes(name))) {
     throw new Error("That notebook holds no answer to this lab, so nothing was changed.");
   }
-  const found = {};
-  for (const name of names) {
-    const { id } = code(blank).find(defines(name));
-    const cell = cells.find((cell) => cell.id === id) ?? cells.findLast(defines(name));
-    if (cell) found[name] = source(cell).replaceAll("\r\n", "\n");
+  const answers = names.map((name) => all.findLast((statement) => statement.name === name && !statement.blank));
+  const homes = answers.map((answer) => answer?.cell);
+  const given = new Set(code(blank).flatMap((cell) => statements(source(cell)).map(({ text }) => text)));
+  const added = all.filter(({ name, text, cell }) => ![...names, "lab"].includes(name) && !given.has(text) && !homes.includes(cell));
+  const callable = added.filter(({ isFunction, text }) => isFunction || text.includes("constexpr")); // all that a kernel may use
+  const [found, drafts, unused] = [{}, {}, new Set(added)];
+  for (const [i, name] of names.entries()) {
+    if (!answers[i]) {
+      const { id } = code(blank).find(defines(name));
+      drafts[name] = cells.find((cell) => cell.id === id && !homes.includes(cell))?.source;
+      continue;
+    }
+    const others = all.filter((other) => other.cell === homes[i] && other.name !== name && names.includes(other.name));
+    const own = others.reduce((text, other) => text.replace(other.text, "").trim(), homes[i].source);
+    const helpers = answers[i].isFunction ? neededBy(own, callable) : [];
+    for (const helper of helpers) unused.delete(helper);
+    found[name] = [...helpers.map(({ text }) => text), own].join("\n\n\n");
   }
-  return { found, seed: notebook.metadata?.squared_relu?.seed, added: cells.length - code(blank).length };
+  return { found, drafts, leftOut: unused.size > 0, seed: notebook.metadata?.squared_relu?.seed };
 }
