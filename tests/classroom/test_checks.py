@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import linecache
 import math
 import re
 
@@ -15,8 +14,9 @@ from squared_relu.classroom.labs.comparing import difference
 from squared_relu.classroom.labs.exercises import assess
 from squared_relu.classroom.labs.pictures import draw
 from squared_relu.files import InputError
-from squared_relu.kernels import tl, toolchain, triton
+from squared_relu.kernels import toolchain
 from squared_relu.simulator import trace
+from tests.mutants import define
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*depends on an undefined value")  # on purpose
 
@@ -285,15 +285,6 @@ break_even = torch.tensor((16 - bits - 64 / group) / 16)""",
         part = scale * tl.load(rows_ptr + row * d + k[None, :], (scale != 0) & (k < d), 0.0)
         tl.atomic_add(out_ptr + k, tl.sum(part, 0), k < d)""",
 }
-
-
-def define(source):
-    file = f"<cell {hash(source)}>"
-    linecache.cache[file] = (len(source), None, (source + "\n").splitlines(keepends=True), file)
-    namespace = {"__name__": "__main__", "math": math, "torch": torch, "tl": tl, "triton": triton}
-    namespace |= {"nn": torch.nn, "F": torch.nn.functional}
-    exec(compile(source, file, "exec"), namespace)
-    return namespace
 
 
 def feedback(name, source, seed=0):

@@ -126,6 +126,16 @@ def draw_numbers(seed: int, **choices: Sequence[float]) -> dict[str, Any]:
     }
 
 
+def with_fractions(cases: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+    """These cases, and before the last a copy of it in eighths, which are as exact as whole numbers.
+
+    Whole numbers alone would pass an answer that rounds, or that takes `> 0` for `>= 1`.
+    """
+    *first, last = cases
+    eighths = [v / 8 if "float" in str(getattr(v, "dtype", type(v))) else v for v in last]
+    return [*first, eighths, last]
+
+
 def whole(*shape: int) -> Any:
     """Random floats from −3 to 3, whole and not zero, so that a case can be redone by hand."""
     import torch

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from ...simulator import KernelError, Trace, trace, triton
-from .comparing import Function, compare, difference, show
+from .comparing import Function, compare, difference, show, with_fractions
 from .exercises import Wrong
 from .pictures import sketch
 
@@ -106,14 +106,15 @@ def check_kernel(
         return out
 
     try:
-        compare(run, right, cases, mistakes)
+        compare(run, right, with_fractions(cases), mistakes)
     except Wrong as wrong:
         failed = next((a for a in attempts if difference(a.out, right(**a.inputs))), None)
         if failed is None:
             raise
         SHOWN.set(failed)
+        undefined = np.isnan(failed.out) & ~np.isnan(right(**failed.inputs))
         cause = "Likely cause: a masked load with no `other=` is undefined.\n"
-        cause = cause if np.isnan(failed.out).any() else ""
+        cause = cause if undefined.any() else ""
         raise Wrong(f"{cause}{wrong}{_launched(failed.record)}") from None
     for attempt in reversed(attempts):  # the largest draws best
         SHOWN.set(attempt)

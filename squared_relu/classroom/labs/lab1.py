@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ...ffn import relu2
-from .comparing import compare, compare_number, draw_numbers, show, whole
+from .comparing import compare, compare_number, draw_numbers, show, whole, with_fractions
 from .exercises import Wrong, exercise, written
 
 TITLE = "Gates and gradients"
@@ -34,7 +34,7 @@ def threshold_block(answer: Any, seed: int) -> None:
             ((x @ u.T).relu() - t).square() @ r
         ),
     }
-    compare(answer, right, cases, mistakes)
+    compare(answer, right, with_fractions(cases), mistakes)
 
 
 @exercise("lab1", "A gate in one matrix", points=3)
@@ -65,7 +65,7 @@ def SquaredGate(answer: Any, seed: int) -> None:
             ((x @ b.chunk(2)[0].T).relu() * (x @ b.chunk(2)[1].T)) @ d.T
         ),
     }
-    compare(run, right, cases, mistakes)
+    compare(run, right, with_fractions(cases), mistakes)
 
 
 @exercise("lab1", "Match the parameters", points=3)
@@ -114,7 +114,7 @@ def as_squared_relu(answer: Any, seed: int) -> None:
             (relu2(x @ (A + B).T + a + b) - relu2(x @ (A - B).T + a - b)) @ r / 4
         ),
     }
-    compare(run, right, cases, mistakes)
+    compare(run, right, with_fractions(cases), mistakes)
 
 
 @exercise("lab1", "The gate's gradient, by hand", points=3)
@@ -138,7 +138,7 @@ def gate_gradient(answer: Any, seed: int) -> None:
         ),
     }
     with torch.inference_mode():  # no autograd
-        compare(answer, right, cases, mistakes)
+        compare(answer, right, with_fractions(cases), mistakes)
 
 
 @exercise("lab1", "How large an input can the stack take?", points=2)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .comparing import compare, compare_number, draw_numbers, whole
+from .comparing import compare, compare_number, draw_numbers, whole, with_fractions
 from .exercises import exercise, written
 
 TITLE = "Zeros and bytes"
@@ -61,6 +61,7 @@ def living_zeros(answer: Any, seed: int) -> None:
         batches = [_activations(n, m).round() * (torch.arange(m) % 3 != 1) for n in tokens]
         batches[0][0] = 1.0 * (torch.arange(m) % 3 != 1)  # some neurons fire here alone
         cases.append((batches,))
+    cases.insert(1, ([torch.tensor([[0.25, 0, 1e-9], [0, 0, 0], [2, 0, 0]])],))  # small, not zero
     mistakes = {
         "dead neurons are not left out.": lambda bs: (torch.cat(bs) == 0).float().mean(),
         "a neuron whose activations are negative is taken for dead.": lambda bs: right(
@@ -173,7 +174,7 @@ def grouped_bound(answer: Any, seed: int) -> None:
             r @ x + e @ x.view(-1, e.shape[1]).norm(dim=0)
         ),
     }
-    compare(answer, right, cases, mistakes)
+    compare(answer, right, with_fractions(cases), mistakes)
 
 
 @exercise("lab2", "When does the screen pay?", points=2)

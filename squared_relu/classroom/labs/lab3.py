@@ -74,21 +74,24 @@ def count_kernel(answer: Any, seed: int) -> str:
     def right(h: ndarray) -> ndarray:
         return (h != 0).sum(axis=1, dtype=np.int32)
 
+    def block(h: ndarray) -> int:
+        return 4 if h.shape[1] < 20 else 8
+
     def launch(kernel: Any, out: ndarray, h: ndarray) -> None:
-        kernel[(len(h),)](h, out, h.shape[1], 4)
+        kernel[(len(h),)](h, out, h.shape[1], block(h))
 
     sizes = [(1, 1), (1, 3), (1, 4), (2, 3), (2, 6), (3, 8), (5, 23)]
     dice = Dice(seed)
     cases = [(dice.whole(n, m) * dice.below(2, n, m),) for n, m in sizes for _ in range(2)]
     mistakes = {
         "negative values are taken for zeros.": lambda h: right(_relu(h)),
-        "only the first BLOCK values are counted.": lambda h: right(h[:, :4]),
+        "only the first BLOCK values are counted.": lambda h: right(h[:, : block(h)]),
         "only the last pass of the loop counts.": lambda h: right(
-            h[:, (h.shape[1] - 1) // 4 * 4 :]
+            h[:, (h.shape[1] - 1) // block(h) * block(h) :]
         ),
         "every program reads the first token's row.": lambda h: right(h[[0] * len(h)]),
         "the places past the row's end are counted. What does the load give there? Set its "
-        "`other=`.": lambda h: right(h) + -h.shape[1] % 4,
+        "`other=`.": lambda h: right(h) + -h.shape[1] % block(h),
     }
     return check_kernel(answer, right, cases, mistakes, launch, start=-1)
 
@@ -169,19 +172,23 @@ def reglu_kernel(answer: Any, seed: int) -> str:
 
 @exercise("lab3", "Pack the live rows", points=4, since=2)
 def packed_down_kernel(answer: Any, seed: int) -> str:
-    chunk, step = 16, 2  # CHUNK and ROWS
+    def sizes(h: ndarray) -> tuple[int, int]:
+        """CHUNK and ROWS."""
+        return (8, 4) if 20 < len(h) < 40 else (16, 2)
 
     def right(h: ndarray, rows: ndarray, threshold: float) -> ndarray:
         return (h * (abs(h) > threshold)) @ rows
 
     def launch(kernel: Any, out: ndarray, h: ndarray, rows: ndarray, threshold: float) -> None:
-        (m, d), grid = rows.shape, (triton.cdiv(len(h), chunk),)
+        (m, d), (chunk, step) = rows.shape, sizes(h)
+        grid = (triton.cdiv(m, chunk),)
         kernel[grid](h, rows, out, m, d, threshold, chunk, step, triton.next_power_of_2(d))
 
     def needed(h: ndarray, rows: ndarray, threshold: float) -> dict[str, ndarray]:
         return {"rows": abs(h) > threshold}
 
     def waste(record: Trace, h: ndarray, rows: ndarray, threshold: float) -> str:
+        chunk, step = sizes(h)
         for program, live in enumerate(np.split(abs(h) > threshold, range(chunk, len(h), chunk))):
             loads = [a.size for a in record.accesses(rows) if a.program[0] == program]
             tallest = max(loads, default=0) // triton.next_power_of_2(rows.shape[1])
@@ -196,7 +203,7 @@ def packed_down_kernel(answer: Any, seed: int) -> str:
 
     whole = Dice(seed).whole
     cases = [(whole(m), whole(m, d), t) for m, d in [*_TILES, (37, 5)] for t in (0.5, 2.0)]
-    scattered = np.array([0] * chunk + [3, 2, 0, -3, -1] * 5, np.float32)  # none in one chunk
+    scattered = np.array([0] * 16 + [3, 2, 0, -3, -1] * 5, np.float32)  # none in one chunk
     cases.append((scattered, whole(len(scattered), 13), 2.0))
     mistakes = {
         "the threshold is ignored.": lambda h, rows, t: h @ rows,
