@@ -127,7 +127,7 @@ def draw_numbers(seed: int, **choices: Sequence[float]) -> dict[str, Any]:
 
 
 def with_fractions(cases: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
-    """These cases, and before the last a copy of it in eighths, which are as exact as whole numbers.
+    """These cases, and before the last a copy of it in eighths, which floats hold exactly.
 
     Whole numbers alone would pass an answer that rounds, or that takes `> 0` for `>= 1`.
     """
