@@ -4,7 +4,9 @@ import ast
 import copy
 import linecache
 import math
+import os
 import warnings
+from random import Random
 from unittest import mock
 
 import numpy as np
@@ -16,6 +18,7 @@ from squared_relu.classroom.labs.exercises import assess
 from squared_relu.kernels import tl, triton
 from squared_relu.simulator import trace
 
+SAMPLE = None if os.environ.get("EXHAUSTIVE") else 100  # mutants of each solution; or all
 STEPS = 3000  # a mutant that takes more has a loop that never ends
 COMPARISONS = ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq
 OPERATORS = {
@@ -178,9 +181,11 @@ def wrongly_passed(task, solution, behaviour, *, seed=0, trials=12, **names):
         expected = [trial(solution, number) for number in range(trials)]
         found = mutants(solution)
         assert len(found) > 20
-        wrong = [source for source in found if passes(source) and differs(source)]
+        Random(0).shuffle(found)
+        wrong = [source for source in found[:SAMPLE] if passes(source) and differs(source)]
     lines = ast.unparse(ast.parse(solution)).splitlines()
-    return [sorted(set(source.splitlines()) ^ set(lines)) for source in wrong]
+    changes = (sorted(set(source.splitlines()) ^ set(lines)) for source in wrong)
+    return [" | ".join(map(str.strip, change)) for change in changes]
 
 
 def launched(kernel, grid, weights=(), **arguments):

@@ -68,7 +68,7 @@ class Session:
 
     def run(self) -> dict[str, Verdict]:
         if self.cells.keys() & chapter.CHECKS.keys():
-            self.names |= chapter.helpers()
+            self.names |= chapter.HELPERS
         early: list[tuple[str, ast.stmt, BaseException]] = []
         for cell in self.cells:
             before = dict(self.names)

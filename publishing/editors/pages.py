@@ -29,7 +29,6 @@ FOLDER = "_static/editors"
 _MODULES = {
     "squared_relu/simulator": "*",
     "squared_relu/classroom/labs": "cells comparing exercises kernel_checks lab3 pictures",
-    "squared_relu/kernels": "gpu",  # only read, for the function that its kernel calls
     "publishing/editors": "answers chapter reads",
 }
 _KERNEL = re.compile(r"(@triton\..*?^def (\w+)\(.*?)(?:\n\n\n(?=\S)(.*))?", re.M | re.S)

@@ -1,6 +1,5 @@
 """The editors' Python, run here as the page runs it, and their install when it cannot be done."""
 
-import inspect
 import json
 import shutil
 import sys
@@ -8,11 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from make import ROOT
-from publishing.editors import CHAPTER, LAB, answers, chapter, install, pages
+from publishing.editors import LAB, answers, install, pages
 from squared_relu.classroom.labs import load_exercises
 from squared_relu.classroom.labs.copies import student_copies
-from squared_relu.kernels import gpu
 from tests.classroom.conftest import copy, room  # noqa: F401
 
 # ruff: noqa: F811
@@ -94,25 +91,6 @@ def test_the_bytes_are_counted_beside_the_best_possible(right):
     frugal = right["int8_down_kernel"]  # 7 of 21 rows are live, and each has 13 bytes
     assert rows(frugal) == {"h": (84, 84, 84), "q": (91, 91, 273), "scale": (84, 84, 84)}
     assert rows(frugal.replace("(h != 0)", "(j < m)"))["q"] == (273, 91, 273)
-
-
-def test_each_kernel_of_the_chapter_has_a_check_that_can_fail():
-    cells = json.loads((ROOT / f"{CHAPTER}.ipynb").read_bytes())["cells"]
-    sources = ["".join(cell["source"]) for cell in cells] + [
-        inspect.getsource(gpu.packed_kernel.fn)
-    ]
-    kernels = [code.split("\n\n\n")[0] for code in sources if code.startswith("@triton.")]
-    kernels = {code.split("def ")[1].split("(")[0]: code for code in kernels}
-    assert kernels.keys() == chapter.CHECKS.keys()
-    faults = {"racy_kernel": "would race", "maximum_kernel": "a NaN becomes 0"}
-    for name, code in kernels.items():
-        verdict = ask({name: code})[name]
-        assert verdict["outcome"] == ("failed" if name in faults else "passed")
-        assert faults.get(name, "") in verdict["message"] and verdict["reads"]
-        wasteful = code.replace("(h != 0)", "(row < m)").replace("z * z", "z").replace("r * r", "r")
-        wasteful = wasteful.replace("h.to(tl.float32) != 0", "first + place < hidden")
-        words = "the square is missing" if "z_ptr" in code else faults.get(name, "should skip")
-        assert words in ask({name: wasteful})[name]["message"]
 
 
 def test_copies_of_the_lab_differ_only_in_what_the_page_changes():

@@ -1,0 +1,110 @@
+"""Chapter 7's editors say "Right." only of a kernel that is right, in every mode that it has."""
+
+import inspect
+import json
+
+import numpy as np
+import pytest
+
+from make import ROOT
+from publishing.editors import CHAPTER, chapter
+from squared_relu.kernels import gpu, triton
+from tests.mutants import launched, values, wrongly_passed
+from tests.site.test_answers import ask
+
+CELLS = json.loads((ROOT / f"{CHAPTER}.ipynb").read_bytes())["cells"]
+LISTINGS = ["".join(cell["source"]) for cell in CELLS] + [inspect.getsource(gpu.packed_kernel.fn)]
+KERNELS = {
+    code.split("def ")[1].split("(")[0]: code.split("\n\n\n")[0]
+    for code in LISTINGS
+    if code.startswith("@triton.")
+}
+# The exercises' two faulty kernels: what their checks say, and the edit that mends each.
+FAULTS = {
+    "racy_kernel": ("would race", "store(y_ptr + column, old + ", "atomic_add(y_ptr + column, "),
+    "maximum_kernel": ("a NaN becomes 0", "0.0)", "0.0, propagate_nan=tl.PropagateNan.ALL)"),
+}
+
+
+def mended(name):
+    _, old, new = FAULTS.get(name, ("", "", ""))
+    lines = KERNELS[name].replace(old, new).splitlines()
+    return "\n".join(line for line in lines if "old = " not in line)
+
+
+def test_each_kernel_has_a_check_and_the_faulty_ones_can_be_mended():
+    assert KERNELS.keys() == chapter.CHECKS.keys()
+    for name, (words, *_) in FAULTS.items():
+        verdict = ask({name: KERNELS[name]})[name]
+        assert verdict["outcome"] == "failed" and words in verdict["message"] and verdict["reads"]
+    for name in KERNELS:
+        verdict = ask({name: mended(name)})[name]
+        assert (verdict["outcome"], verdict["notes"]) == ("passed", []) and verdict["reads"]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("relu2_kernel", "z * z", "z", "the square is missing"),
+        ("strip_kernel", "(row < m)[:, None] & ", "(row >= 0)[:, None] & ", "out of bounds"),
+        (
+            "strip_kernel",
+            "h[:, None] * w",
+            "tl.where(h == h, h, 0.0)[:, None] * w",
+            "a NaN activation is dropped",
+        ),
+        ("strip_kernel", "(h != 0)", "(row < m)", "should skip"),
+        ("tile_kernel", "(h != 0)", "(h > 0)", "negative activations"),
+        ("tile_kernel", "(h != 0)", "(row < m)", "should skip"),
+        ("packed_kernel", ", total, mask=inside", ", total * 0, mask=inside", "APART = True"),
+    ],
+)
+def test_a_broken_kernel_is_told_why(name, old, new, words):
+    assert old in KERNELS[name]
+    verdict = ask({name: KERNELS[name].replace(old, new)})[name]
+    assert verdict["outcome"] == "failed" and words in verdict["message"]
+
+
+def with_nans(random, *shape, zeros=0.0):
+    array = values(random, *shape, zeros=zeros)
+    array[random.random(shape) < 0.03] = np.nan
+    return array
+
+
+def elementwise(kernel, random):
+    block = 2 ** int(random.integers(1, 6))
+    size = int(random.integers(1, 40)) if "size" in kernel.signature.parameters else block
+    z, h = with_nans(random, size, zeros=0.2), np.full(size, 7, np.float32)
+    return launched(kernel, (triton.cdiv(size, block),), z_ptr=z, h_ptr=h, size=size, BLOCK=block)
+
+
+def tiled(kernel, random):
+    m, d = random.integers(1, 24, 2).tolist()
+    tile, skip = 2 ** int(random.integers(1, 5)), random.random() < 0.5
+    h, rows, y = with_nans(random, m, zeros=0.7), with_nans(random, m, d), np.full(d, 7, np.float32)
+    down = 1 if "SKIP" in kernel.signature.parameters else triton.cdiv(m, tile)
+    grid, sizes = (triton.cdiv(d, tile), down), {"m": m, "d": d, "SKIP": skip, "TILE": tile}
+    return launched(kernel, grid, ["rows_ptr"], h_ptr=h, rows_ptr=rows, y_ptr=y, **sizes)
+
+
+def packed(kernel, random):
+    tokens, m, d = random.integers(1, [12, 24, 12]).tolist()
+    chunk, trip, columns = (2 ** random.integers([2, 0, 2], [6, 4, 5])).tolist()
+    apart, early, half = (random.random(3) < 0.5).tolist()
+    tokens, chunks = 1 if apart else tokens, triton.cdiv(m, chunk)
+    dtype, group = np.float16 if half else np.float32, gpu.group_size(tokens)
+    arguments = {
+        "h_ptr": 200 * with_nans(random, tokens, m, zeros=0.7).astype(dtype),
+        "rows_ptr": 200 * with_nans(random, m, d).astype(dtype),
+        "out_ptr": np.full((chunks if apart else tokens, d), 7, np.float32),
+    }
+    arguments |= {"tokens": tokens, "hidden": m, "width": d, "GROUP": group, "APART": apart}
+    arguments |= {"CHUNK": chunk, "ROWS": trip, "COLUMNS": columns, "EARLY": early}
+    grid = chunks * triton.cdiv(d, columns), triton.cdiv(tokens, group)
+    return launched(kernel, grid, ["rows_ptr"], **arguments)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_mutant_that_passes_is_right(name):
+    behaviour = packed if "packed" in name else elementwise if "z_ptr" in KERNELS[name] else tiled
+    assert wrongly_passed(chapter.CHECKS[name], mended(name), behaviour, **chapter.HELPERS) == []
