@@ -298,6 +298,7 @@ def test_opening_a_notebook_takes_the_answers_that_the_grader_would(lab, copy, r
             f"{constant}\n\n\n{helper}\n\n\n{helped(first)}",
         ),
         "renamed": (blank().answer(FIRST, "def mine(): ..."), "def mine(): ..."),
+        "not in its lab": (blank().answer(FIRST, blank().source(SECOND)), blank().source(FIRST)),
         "unfinished": (blank().add(first[:-9]), first[:-9]),
         "indented": (blank().add(indented := "  " + first.replace("\n", "\n  ")), indented),
     }

@@ -51,15 +51,16 @@ export function read(blank, bytes, names) {
   const given = new Set(code(blank).flatMap((cell) => statements(source(cell)).map(({ text }) => text)));
   const added = all.filter(({ name, text, cell }) => ![...names, "lab"].includes(name) && !given.has(text) && !homes.includes(cell));
   const callable = added.filter(({ isFunction, text }) => isFunction || text.includes("constexpr")); // all that a kernel may use
+  const otherAnswers = (cell, name) => all.filter((other) => other.cell === cell && other.name !== name && names.includes(other.name));
   const [found, drafts, unused] = [{}, {}, new Set(added)];
   for (const [i, name] of names.entries()) {
     if (!answers[i]) {
       const { id } = code(blank).find(defines(name));
-      drafts[name] = cells.find((cell) => cell.id === id && !homes.includes(cell))?.source;
+      const cell = cells.find((cell) => cell.id === id); // in an older lab, it may be another exercise's
+      if (!otherAnswers(cell, name).length) drafts[name] = cell?.source;
       continue;
     }
-    const others = all.filter((other) => other.cell === homes[i] && other.name !== name && names.includes(other.name));
-    const own = others.reduce((text, other) => text.replace(other.text, "").trim(), homes[i].source);
+    const own = otherAnswers(homes[i], name).reduce((text, other) => text.replace(other.text, "").trim(), homes[i].source);
     const helpers = answers[i].isFunction ? neededBy(own, callable) : [];
     for (const helper of helpers) unused.delete(helper);
     found[name] = [...helpers.map(({ text }) => text), own].join("\n\n\n");
