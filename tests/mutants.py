@@ -141,7 +141,7 @@ def define(source, **names):
     return names
 
 
-def wrongly_passed(task, solution, behaviour, *, seed=0, trials=12, **names):
+def wrongly_passed(task, solution, behaviour, *, seed=0, trials=12):
     """The changed lines of each mutant that passes the check, and is not the same as the solution.
 
     `behaviour(answer, random)` tries an answer on inputs that owe nothing to the check's. It
@@ -151,7 +151,7 @@ def wrongly_passed(task, solution, behaviour, *, seed=0, trials=12, **names):
     def load(source):
         if "@triton" not in source:  # the simulator ends a kernel's loops itself
             source = source.replace("while ", "while next(fuel) and ")
-        return define(source, fuel=iter(range(1, STEPS)), **names)
+        return define(source, fuel=iter(range(1, STEPS)))
 
     def trial(source, number):
         torch.manual_seed(number)

@@ -67,8 +67,6 @@ class Session:
         self.checked_with: dict[str, tuple[dict[str, Any], set[str]]] = {}  # the names and words
 
     def run(self) -> dict[str, Verdict]:
-        if self.cells.keys() & chapter.CHECKS.keys():
-            self.names |= chapter.HELPERS
         early: list[tuple[str, ast.stmt, BaseException]] = []
         for cell in self.cells:
             before = dict(self.names)

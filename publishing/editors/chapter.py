@@ -1,6 +1,6 @@
 """Checks for the kernels of chapter 7, made like lab 3's. They run in the page, with no torch.
 
-Each kernel is launched in every mode that it has, and with blocks of more than one size.
+Each kernel is launched with blocks of more than one size, and on inputs with NaN.
 """
 
 from functools import partial
@@ -9,22 +9,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from squared_relu.classroom.labs.comparing import Function
 from squared_relu.classroom.labs.exercises import Check, Exercise
 from squared_relu.classroom.labs.kernel_checks import Dice, check_kernel
-from squared_relu.simulator import tl, triton
-
-_MISTAKES = {
-    "negative activations are skipped.": lambda h, rows: _product(h.clip(min=0), rows),
-    "a NaN activation is dropped.": lambda h, rows: _product(np.nan_to_num(h), rows),
-}
-
-
-@triton.jit
-def _take_turn(EARLY: tl.constexpr) -> None:
-    """The simulator runs one launch at a time, so there is no other to wait for."""
-
-
-HELPERS = {"_take_turn": _take_turn}  # what `packed_kernel` calls
+from squared_relu.simulator import triton
 
 
 def _relu2(launch: Any, sizes: tuple[int, ...], answer: Any, seed: int) -> None:
@@ -54,6 +42,13 @@ def _product(h: ndarray, rows: ndarray) -> ndarray:
     """`h @ rows` in float32, where a zero activation adds nothing, even if its row holds NaN."""
     h = h.astype(np.float32)[..., None]
     return np.where(h != 0, h * rows, 0).sum(axis=-2)
+
+
+def _mistakes(right: Function) -> dict[str, Function]:
+    return {
+        "negative activations are skipped.": lambda h, rows: right(h.clip(min=0), rows),
+        "a NaN activation is dropped.": lambda h, rows: right(np.nan_to_num(h), rows),
+    }
 
 
 def _live(h: ndarray, rows: ndarray) -> dict[str, ndarray]:
@@ -90,8 +85,8 @@ def _strips(answer: Any, seed: int) -> None:
 
     cases = _cases(seed)
     dead_nan = np.zeros(1, np.float32), np.full((1, 1), np.nan, np.float32)  # only SKIP avoids it
-    check_kernel(answer, dense, [dead_nan, *cases], _MISTAKES, partial(launch, False))
-    check_kernel(answer, _product, cases, _MISTAKES, partial(launch, True), needed=_live)
+    check_kernel(answer, dense, [dead_nan, *cases], _mistakes(dense), partial(launch, False))
+    check_kernel(answer, _product, cases, _mistakes(_product), partial(launch, True), needed=_live)
 
 
 def _tiles(answer: Any, seed: int) -> None:
@@ -100,31 +95,32 @@ def _tiles(answer: Any, seed: int) -> None:
         grid = triton.cdiv(d, tile), triton.cdiv(m, tile)
         kernel[grid](h, rows, y, m, d, tile)
 
-    check_kernel(answer, _product, _cases(seed), _MISTAKES, launch, start=0, needed=_live)
+    mistakes = _mistakes(_product)
+    check_kernel(answer, _product, _cases(seed), mistakes, launch, start=0, needed=_live)
 
 
 def _packed(answer: Any, seed: int) -> None:
-    def launch(mode: dict[str, int], kernel: Any, out: ndarray, h: ndarray, rows: ndarray) -> None:
-        (tokens, hidden), width = h.shape, rows.shape[1]
-        programs = triton.cdiv(hidden, mode["CHUNK"]) * triton.cdiv(width, mode["COLUMNS"])
-        kernel[programs, triton.cdiv(tokens, mode["GROUP"])](
-            h_ptr=h, rows_ptr=rows, out_ptr=out, tokens=tokens, hidden=hidden, width=width, **mode
+    def right(size: int, h: ndarray, rows: ndarray) -> ndarray:
+        chunks = [slice(first, first + size) for first in range(0, len(rows), size)]
+        return np.stack([_product(h[:, chunk], rows[chunk]) for chunk in chunks])
+
+    def launch(mode: dict[str, int], kernel: Any, sums: ndarray, h: ndarray, rows: ndarray) -> None:
+        (chunks, tokens, width), hidden = sums.shape, len(rows)
+        kernel[tokens, triton.cdiv(width, mode["COLUMNS"]), chunks](
+            h_ptr=h, rows_ptr=rows, sums_ptr=sums, tokens=tokens, hidden=hidden, width=width, **mode
         )
 
-    def by_chunk(size: int, h: ndarray, rows: ndarray) -> ndarray:
-        chunks = [slice(first, first + size) for first in range(0, len(rows), size)]
-        return np.stack([_product(h[0, chunk], rows[chunk]) for chunk in chunks])
-
-    # One token in float16, whose products are too large for that type.
+    # The products of these float16 values are too large for that type.
     halves = [tuple((128 * array).astype(np.float16) for array in case) for case in _cases(seed, 1)]
-    for chunk, early in (4, False), (8, True):
-        mode = {"GROUP": 1, "APART": True, "CHUNK": chunk, "ROWS": 2, "COLUMNS": 16, "EARLY": early}
-        right = partial(by_chunk, chunk)
-        check_kernel(answer, right, halves, {}, partial(launch, mode), needed=_live)
-    for tokens, group, trip, columns in (11, 8, 16, 4), (1, 1, 2, 16), (3, 4, 1, 8):
-        mode = {"GROUP": group, "APART": False, "CHUNK": 16, "ROWS": trip, "COLUMNS": columns}
-        cases, in_mode = _cases(seed, tokens), partial(launch, mode | {"EARLY": tokens > 3})
-        check_kernel(answer, _product, cases, _MISTAKES, in_mode, start=0, needed=_live)
+    for cases, mode in [
+        (_cases(seed, 3), {"CHUNK": 8, "ROWS": 3, "COLUMNS": 16}),
+        (halves, {"CHUNK": 32, "ROWS": 4, "COLUMNS": 16}),
+        (_cases(seed, 1), {"CHUNK": 16, "ROWS": 2, "COLUMNS": 8}),
+    ]:
+        by_chunk = partial(right, mode["CHUNK"])
+        check_kernel(
+            answer, by_chunk, cases, _mistakes(by_chunk), partial(launch, mode), needed=_live
+        )
 
 
 _CHECKS: dict[str, Check] = {

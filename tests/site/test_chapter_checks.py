@@ -1,4 +1,4 @@
-"""Chapter 7's editors say "Right." only of a kernel that is right, in every mode that it has."""
+"""Chapter 7's editors say "Right." only of a kernel that is right."""
 
 import inspect
 import json
@@ -56,7 +56,7 @@ def test_each_kernel_has_a_check_and_the_faulty_ones_can_be_mended():
         ("strip_kernel", "(h != 0)", "(row < m)", "should skip"),
         ("tile_kernel", "(h != 0)", "(h > 0)", "negative activations"),
         ("tile_kernel", "(h != 0)", "(row < m)", "should skip"),
-        ("packed_kernel", ", total, mask=inside", ", total * 0, mask=inside", "APART = True"),
+        ("packed_kernel", ", total, mask=inside", ", total * 0, mask=inside", "results differ"),
     ],
 )
 def test_a_broken_kernel_is_told_why(name, old, new, words):
@@ -88,23 +88,21 @@ def tiled(kernel, random):
 
 
 def packed(kernel, random):
-    tokens, m, d = random.integers(1, [12, 24, 12]).tolist()
+    tokens, m, d = random.integers(1, [4, 40, 12]).tolist()
     chunk, trip, columns = (2 ** random.integers([2, 0, 2], [6, 4, 5])).tolist()
-    apart, early, half = (random.random(3) < 0.5).tolist()
-    tokens, chunks = 1 if apart else tokens, triton.cdiv(m, chunk)
-    dtype, group = np.float16 if half else np.float32, gpu.group_size(tokens)
+    dtype, chunks = random.choice([np.float16, np.float32]), triton.cdiv(m, chunk)
     arguments = {
         "h_ptr": 200 * with_nans(random, tokens, m, zeros=0.7).astype(dtype),
         "rows_ptr": 200 * with_nans(random, m, d).astype(dtype),
-        "out_ptr": np.full((chunks if apart else tokens, d), 7, np.float32),
+        "sums_ptr": np.full((chunks, tokens, d), 7, np.float32),
     }
-    arguments |= {"tokens": tokens, "hidden": m, "width": d, "GROUP": group, "APART": apart}
-    arguments |= {"CHUNK": chunk, "ROWS": trip, "COLUMNS": columns, "EARLY": early}
-    grid = chunks * triton.cdiv(d, columns), triton.cdiv(tokens, group)
+    arguments |= {"tokens": tokens, "hidden": m, "width": d}
+    arguments |= {"CHUNK": chunk, "ROWS": trip, "COLUMNS": columns, "EARLY": False}
+    grid = tokens, triton.cdiv(d, columns), chunks
     return launched(kernel, grid, ["rows_ptr"], **arguments)
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_mutant_that_passes_is_right(name):
     behaviour = packed if "packed" in name else elementwise if "z_ptr" in KERNELS[name] else tiled
-    assert wrongly_passed(chapter.CHECKS[name], mended(name), behaviour, **chapter.HELPERS) == []
+    assert wrongly_passed(chapter.CHECKS[name], mended(name), behaviour) == []
