@@ -113,7 +113,7 @@ def _packed(answer: Any, seed: int) -> None:
     # The products of these float16 values are too large for that type.
     halves = [tuple((128 * array).astype(np.float16) for array in case) for case in _cases(seed, 1)]
     for cases, mode in [
-        (_cases(seed, 3), {"CHUNK": 8, "ROWS": 3, "COLUMNS": 16}),
+        (_cases(seed, 3), {"CHUNK": 8, "ROWS": 3, "COLUMNS": 16, "EARLY": True}),
         (halves, {"CHUNK": 32, "ROWS": 4, "COLUMNS": 16}),
         (_cases(seed, 1), {"CHUNK": 16, "ROWS": 2, "COLUMNS": 8}),
     ]:

@@ -471,4 +471,6 @@ Block.T = property(trans)  # type: ignore[attr-defined]
 math = _Library(fma=fma, **{name: globals()[name] for name in _MATH.split()})
 _MORE = "acos asin atan cosh expm1 log10 log1p rint sinh tan tanh trunc"
 _libdevice = _Library(**vars(math), **{name: _real(getattr(np, name)) for name in _MORE.split()})
-extra = _Library(libdevice=_libdevice, cuda=_Library(libdevice=_libdevice))
+# Launches run one after another here, so none has another to wait for.
+_cuda = _Library(libdevice=_libdevice, gdc_wait=lambda: None, gdc_launch_dependents=lambda: None)
+extra = _Library(libdevice=_libdevice, cuda=_cuda)

@@ -56,6 +56,7 @@ def test_each_kernel_has_a_check_and_the_faulty_ones_can_be_mended():
         ("strip_kernel", "(h != 0)", "(row < m)", "should skip"),
         ("tile_kernel", "(h != 0)", "(h > 0)", "negative activations"),
         ("tile_kernel", "(h != 0)", "(row < m)", "should skip"),
+        ("packed_kernel", "tl.extra.cuda.gdc_wait()", "first += CHUNK", "EARLY = True"),
         ("packed_kernel", ", total, mask=inside", ", total * 0, mask=inside", "results differ"),
     ],
 )
@@ -97,7 +98,7 @@ def packed(kernel, random):
         "sums_ptr": np.full((chunks, tokens, d), 7, np.float32),
     }
     arguments |= {"tokens": tokens, "hidden": m, "width": d}
-    arguments |= {"CHUNK": chunk, "ROWS": trip, "COLUMNS": columns, "EARLY": False}
+    arguments |= {"CHUNK": chunk, "ROWS": trip, "COLUMNS": columns, "EARLY": random.random() < 0.5}
     grid = tokens, triton.cdiv(d, columns), chunks
     return launched(kernel, grid, ["rows_ptr"], **arguments)
 
