@@ -35,6 +35,10 @@ class Watched(nn.Parameter, metaclass=_LikeParameter):
         with torch.inference_mode(False):
             return torch.empty(0)
 
+    def detach(self) -> "Watched":
+        """Of this type, or `nn.Parameter(weight)` would refuse it."""
+        return Tensor._make_subclass(Watched, self)
+
     @property
     def data(self) -> Tensor:
         """The usual view, whose edits raise the counter's version. PEFT merges adapters so."""

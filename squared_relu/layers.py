@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -16,28 +16,30 @@ Sizes = tuple[int, int]  # inputs, outputs
 PLAIN = (Tensor, nn.Parameter)  # a quantised or sharded subclass keeps its values elsewhere
 
 
-def sizes(layer: Any) -> Sizes | None:
+def sizes(layer: nn.Module | None) -> Sizes | None:
     """The inputs and outputs of any kind of projection, or None for another module."""
     if isinstance(layer, nn.Linear):
         return layer.in_features, layer.out_features
     if isinstance(layer, nn.Embedding | nn.EmbeddingBag) or not hasattr(layer, "weight"):
         return None
-    for names in ("in_features", "out_features"), ("nx", "nf"):  # the second pair is a Conv1D's
-        if all(hasattr(layer, name) for name in names):
-            return getattr(layer, names[0]), getattr(layer, names[1])
-    bare = getattr(layer.weight, "ndim", 0) == 2 and not layer._modules
-    return layer.weight.shape[::-1] if bare else None
+    for inputs, outputs in ("in_features", "out_features"), ("nx", "nf"):  # or a Conv1D's
+        if hasattr(layer, inputs) and hasattr(layer, outputs):
+            return getattr(layer, inputs), getattr(layer, outputs)
+    if layer and not layer._modules and isinstance(layer.weight, Tensor) and layer.weight.ndim == 2:
+        return layer.weight.shape[1], layer.weight.shape[0]
+    return None
 
 
-def is_conv1d(layer: Any) -> bool:
+def is_conv1d(layer: nn.Module) -> bool:
     """Whether it is GPT-2's kind of Linear, which stores its weight transposed."""
     library = sys.modules.get("transformers.pytorch_utils")
     return library is not None and getattr(type(layer), "forward", 0) is library.Conv1D.forward
 
 
-def matrix(layer: Any) -> Tensor:
+def matrix(layer: nn.Module) -> Tensor:
     """A plain projection's weight, as (outputs, inputs)."""
-    return layer.weight.T if is_conv1d(layer) else layer.weight
+    weight = cast(Tensor, layer.weight)
+    return weight.T if is_conv1d(layer) else weight
 
 
 def layout(tensor: Tensor | None) -> tuple[object, ...]:
@@ -47,13 +49,12 @@ def layout(tensor: Tensor | None) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def store_by_neuron(down: nn.Module, *ups: nn.Module) -> None:
+def store_by_neuron(down: nn.Linear, *ups: nn.Linear) -> None:
     """Store each neuron's weights side by side, as the kernels read them. No value changes."""
     for layer in (*ups, down):
-        weight: Tensor = layer.weight  # type: ignore[assignment]
-        rows, columns = weight.shape
+        rows, columns = layer.weight.shape
         by_column = (layer is down) != is_conv1d(layer)
-        set_strides(weight, (1, rows) if by_column else (columns, 1))
+        set_strides(layer.weight, (1, rows) if by_column else (columns, 1))
 
 
 def set_strides(weight: Tensor, strides: tuple[int, ...]) -> None:
@@ -65,7 +66,7 @@ def set_strides(weight: Tensor, strides: tuple[int, ...]) -> None:
             weight.grad = torch.empty_like(weight).copy_(weight.grad)
 
 
-def check_layer(name: str, layer: Any) -> None:
+def check_layer(name: str, layer: nn.Module) -> None:
     """Refuse a projection that may compute anything but `x @ weight.T + bias`."""
     plain = getattr(type(layer), "forward", None) is nn.Linear.forward or is_conv1d(layer)
     if not plain or layer._parameters.keys() != {"weight", "bias"}:
@@ -78,7 +79,7 @@ def check_layer(name: str, layer: Any) -> None:
             raise TypeError(f"{name} must hold plain tensors, not a {type(tensor).__name__}")
 
 
-def check_linears(up: Any, down: Any, gate: Any = None) -> None:
+def check_linears(up: nn.Linear, down: nn.Linear, gate: nn.Linear | None = None) -> None:
     """Refuse the projections of a block that the kernels cannot run."""
     layers = {"up": up, "down": down} | ({} if gate is None else {"gate": gate})
     for name, layer in layers.items():
@@ -88,10 +89,13 @@ def check_linears(up: Any, down: Any, gate: Any = None) -> None:
             if tensor.is_meta or tensor.device != up.weight.device:
                 found = f"{up.weight.device} and {tensor.device}"
                 raise ValueError(f"the weights must be loaded on one device, not {found}")
-        shape, bias = tuple(matrix(layer).shape), layer.bias
+        shape = tuple(matrix(layer).shape)
+        bias = layer.bias
         if len(shape) != 2 or 0 in shape or (bias is not None and bias.shape != shape[:1]):
             raise ValueError(f"the {name} weight, {shape}, is empty or does not fit its bias")
-    if (outputs := matrix(up).shape[0]) != (inputs := matrix(down).shape[1]):
+    outputs = matrix(up).shape[0]
+    inputs = matrix(down).shape[1]
+    if outputs != inputs:
         raise ValueError(f"shape mismatch: up has {outputs} outputs and down has {inputs} inputs")
     if gate is not None and len({(matrix(m).shape, m.weight.dtype) for m in (gate, up)}) > 1:
         raise ValueError("gate and up must have one shape and one dtype")
@@ -102,25 +106,36 @@ def check_dtype(name: str, tensor: Tensor) -> None:
         raise TypeError(f"the dtype of {name} is {tensor.dtype}, not float32, float16 or bfloat16")
 
 
-def altered(modules: Iterable[Any], ours: object = None) -> bool:
-    """Whether a call to one of these does more than run its class's `forward`, or one of ours."""
+def altered(modules: Iterable[nn.Module | None], but_for_ours: bool = False) -> bool:
+    """Whether a call to one of these does more than run its class's `forward`."""
     for module in modules:
+        if module is None:
+            continue
         own = module.__dict__
         if own["_forward_hooks"] or own["_forward_pre_hooks"]:
             return True
-        if "forward" in own and forward_from(module) not in (module, ours):
+        if "forward" not in own or forward_from(module) is module:
+            continue
+        if not but_for_ours or is_replaced(module):
             return True
     return False
 
 
-def forward_from(module: Any) -> Any:
+def forward_from(module: nn.Module) -> object:
     """The module itself if its class's `forward` runs, or else whose method does, or what else."""
     forward = module.forward
     owner = getattr(forward, "__self__", forward)
-    return forward if owner is module and forward.__func__ is not type(module).forward else owner
+    its_own = getattr(forward, "__func__", None) is type(module).forward
+    return forward if owner is module and not its_own else owner
 
 
-def traced(x: Any) -> bool:
+def is_replaced(module: nn.Module) -> bool:
+    """Whether its `forward` is neither its class's nor one that `sparsify` gave it."""
+    source = forward_from(module)
+    return source is not module and not type(source).__module__.startswith("squared_relu.")
+
+
+def traced(x: Tensor) -> bool:
     """Whether something is following PyTorch's operations, and so would miss a kernel's."""
     if is_dynamo_compiling():  # `torch.compile` is given our operators
         # In torch 2.11, `is_exporting()` is true under any compiling.

@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 from .edits import keeper_of
-from .kernels.choose import choose_block, choose_down
+from .kernels import choose
 from .kernels.reference import Weights
 from .layers import layout
 
 
 @torch.library.custom_op("squared_relu::down", mutates_args=())
 def down(h: Tensor, rows: Tensor, backend: str) -> Tensor:
-    return choose_down(rows, backend)(h.contiguous())
+    return choose.down(h, rows, backend)
 
 
 @down.register_fake
@@ -42,7 +42,7 @@ def block(
     if kept and layout(kept.up) == layout(up) and layout(kept.bias) == layout(up_bias):
         kept.refresh()
         weights = weights._replace(screen=kept.screen, sample=kept.sample)
-    return choose_block(weights, backend)(x.contiguous())
+    return choose.choose_block(weights, backend)(x.contiguous())
 
 
 @block.register_fake

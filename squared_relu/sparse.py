@@ -15,8 +15,9 @@ from torch.compiler import is_dynamo_compiling
 from . import operators
 from .edits import KeptScreen
 from .ffn import UNGATED
-from .finding import FoundBlock, as_block, runs_alike
-from .kernels.choose import Route, check_backend, choose_block, choose_down, lone_down
+from .finding import FoundBlock, find_blocks, is_alone, why_not_fused
+from .kernels import choose
+from .kernels.choose import Route, check_backend, choose_block, lone_down
 from .kernels.reference import Weights
 from .kernels.screen import Screen
 from .layers import (
@@ -54,25 +55,24 @@ class SparseFFN(nn.Module):
     any edit that is made through the parameter, and any edit at all that rewrites the matrix.
     Convert again after changing only a part of it by another way, as through NumPy.
 
-    The outputs equal the dense block's up to the order of summation. Pre-activations are squared
-    and summed in float32, so a float16 block does not overflow where its dense twin would. Autocast
-    changes neither the precision nor the output's dtype. `"auto"` rounds a large batch's
-    activations to 16 bits only for a GPU's tensor cores, or for a CPU's bfloat16 instructions
-    after `torch.set_float32_matmul_precision("medium")`.
+    The outputs are at least as exact as the dense block's. The kernels square and sum in float32,
+    and a float16 block does not overflow where its dense twin would. Autocast changes neither the
+    precision nor the output's dtype.
 
     The block calls its Linears as a dense block would while one has a hook, an adapter or a
     `forward` of its own, is quantised, or has been given a weight with other strides. So it does
     while it is traced or exported. `torch.compile` keeps the kernels, with no graph break.
     """
 
+    screen_q: Tensor | None
     _drops = False  # whether the block that this replaced does something else in training
 
     def __init__(
         self,
-        up: nn.Module,
-        down: nn.Module,
+        up: nn.Linear,
+        down: nn.Linear,
         *,
-        gate: nn.Module | None = None,
+        gate: nn.Linear | None = None,
         activation: str = "relu2",
         screen: bool = False,
         backend: str = "auto",
@@ -83,13 +83,14 @@ class SparseFFN(nn.Module):
             raise ValueError(f"activation must be 'relu' or 'relu2', not {activation!r}")
         check_backend(backend)
         check_linears(up, down, gate)
-        self.activation, self.screen, self.backend = activation, screen, backend
-        self.up: nn.Module  # under the default names
-        self._linears = (up, down) if gate is None else (up, down, gate)
-        self._names = tuple(names[: len(self._linears)])  # none, if another module holds them
-        if names and len(set(self._names)) != len(self._linears):
+        self.activation = activation
+        self.screen = screen
+        self.backend = backend
+        layers = [up, down] if gate is None else [up, down, gate]
+        self._names = tuple(names[: len(layers)])
+        if len(set(self._names)) != len(layers):
             raise ValueError(f"names must differ, and be of up, down and any gate, not {names!r}")
-        for name, layer in zip(self._names, self._linears, strict=False):
+        for name, layer in zip(self._names, layers, strict=True):
             self.add_module(name, layer)
         self._prepared: _Prepared | None = None
         self.eval()
@@ -115,33 +116,40 @@ class SparseFFN(nn.Module):
         The `state_dict` calls the Linears by their `names`. To replace a block in a model that
         will be saved, give the names that they had there, or use `sparsify`, which keeps them.
         """
-        options: Any = {"activation": activation, "screen": screen, "backend": backend}
-        return cls(up, down, gate=gate, names=names, **options)._convert()
+        sparse = cls(
+            up, down, gate=gate, activation=activation, screen=screen, backend=backend, names=names
+        )
+        return sparse._convert()
 
     @classmethod
     def from_dense(cls, ffn: nn.Module, *, screen: bool = False, backend: str = "auto") -> Self:
         """Convert a module that computes such a block and nothing else, and keep its keys."""
-        block, kind = as_block(ffn) if isinstance(ffn, nn.Module) else None, type(ffn).__name__
-        if block and block.obstacle:
-            raise Refused(f"cannot convert {kind}: {block.obstacle}")
-        if block and altered(ffn.modules()):
-            raise Refused(f"{kind} has a hook or a replaced forward; use sparsify, which keeps it")
-        if not block or not replaceable(block):
+        blocks = find_blocks(ffn) if isinstance(ffn, nn.Module) else []
+        block = next((block for block in blocks if block.owner is ffn), None)
+        why: str | None = "it is not a block and nothing else"
+        if block and block.has_all_weights:
+            why = block.obstacle or why_not_fused(block)
+        if why or not block:
             raise Refused(
-                f"{kind} is not a ReLU block and nothing else; use sparsify for a whole model or "
+                f"cannot convert {type(ffn).__name__}: {why}; use sparsify for a whole model or "
                 "a block that does more, or SparseFFN.from_linears"
             )
-        return cls._from_found(block, screen, backend, replacing=True)._convert()
+        return cls._from_found(block, screen, backend)
 
     @classmethod
-    def _from_found(cls, block: FoundBlock, screen: bool, backend: str, replacing: bool) -> Self:
-        names: Any = block.layout if replacing else ()
-        options: Any = {"screen": screen, "backend": backend, "names": names, "gate": block.gate}
-        sparse = cls(block.up, block.down, activation=("relu", "relu2")[block.power - 1], **options)
-        if replacing:
-            sparse._modules = {k: v for k, v in block.owner._modules.items() if k in names}
-            drops = getattr(block.owner, "_drops", False)
-            sparse._drops = drops or not runs_alike(block, training=True)
+    def _from_found(cls, block: FoundBlock, screen: bool, backend: str) -> Self:
+        sparse = cls.from_linears(
+            block.up,
+            block.down,
+            gate=block.gate,
+            activation="relu" if block.power == 1 else "relu2",
+            screen=screen,
+            backend=backend,
+            names=[name for name in block.layout if name],
+        )
+        order = block.owner._modules.items()  # of the keys
+        sparse._modules = {name: layer for name, layer in order if name in sparse._names}
+        sparse._drops = not is_alone(block, training=True)
         return sparse
 
     def _convert(self) -> Self:
@@ -194,12 +202,13 @@ class SparseFFN(nn.Module):
     def activations(self, x: Tensor) -> Tensor:
         """The hidden activations, computed densely. The kernels never store them."""
         up, _, *gate = self._layers()
-        h = UNGATED[self.activation]((gate or [up])[0](x))
+        first = gate[0] if gate else up
+        h = UNGATED[self.activation](first(x))
         return h * up(x) if gate else h
 
-    def _layers(self) -> Any:
+    def _layers(self) -> list[nn.Linear]:
         """Up, down and any gate, as they are now."""
-        return [self._modules[name] for name in self._names] or self._linears
+        return [self._modules[name] for name in self._names]  # type: ignore[misc]
 
     def _state(self) -> list[object]:
         """All that the route depends on: the settings, and where each weight lies."""
@@ -229,12 +238,12 @@ class SparseFFN(nn.Module):
             return None
         first = gate[0] if gate else up
         weights = Weights(
-            up=matrix(first).detach(),
-            rows=matrix(down).detach().T,
+            up=torch.detach(matrix(first)),
+            rows=torch.detach(matrix(down)).T,
             up_bias=_bias(first),
             down_bias=_bias(down),
             squared=self.activation == "relu2",
-            value=matrix(up).detach() if gate else None,
+            value=torch.detach(matrix(up)) if gate else None,
             value_bias=_bias(up) if gate else None,
         )
         tensors = [part for part in weights if isinstance(part, Tensor)]
@@ -280,13 +289,14 @@ class SparseFFN(nn.Module):
             self._prepared.kept.expire()  # weights made in inference mode would not show the change
         super()._load_from_state_dict(*args, **kwargs)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), "_prepared": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_names": tuple(state["_modules"]), **state})  # 0.1.0 had no _names
-        if migrate := getattr(self._linears[0], "migrate", None):
-            return migrate(self)
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        with suppress(TypeError, ValueError):  # it has an adapter, or is quantised
+            check_linears(*self._layers())
+            store_by_neuron(self._layers()[1])  # release 0.1.0 kept a copy instead
         self._prepare_for_compiling()
 
     def extra_repr(self) -> str:
@@ -298,7 +308,7 @@ def _parameters(*layers: nn.Module) -> list[Tensor]:
 
 
 def _bias(layer: nn.Linear) -> Tensor | None:
-    return None if layer.bias is None else layer.bias.detach()
+    return None if layer.bias is None else torch.detach(layer.bias)
 
 
 def _takes(up: Tensor) -> Takes:
@@ -316,14 +326,6 @@ def _checked(x: Tensor, up: Tensor, takes: Takes) -> Tensor:
 
 class Refused(ValueError, TypeError):
     """A conversion that cannot be made."""
-
-
-def replaceable(block: FoundBlock) -> bool:
-    """Whether a `SparseFFN` in the owner's place would lose nothing."""
-    if block.inline or altered(block.owner.modules()):
-        return False
-    holders = {key.rpartition(".")[0] for key in block.owner.state_dict()}
-    return holders <= set(block.layout) and runs_alike(block, training=False)
 
 
 def sparse_down(h: Tensor, rows: Tensor, *, backend: str = "auto") -> Tensor:
@@ -356,9 +358,9 @@ def checked_down(h: Tensor, rows: Tensor, backend: str) -> Tensor:
     if is_dynamo_compiling():
         out = operators.down(h.detach(), rows.detach(), backend)
     elif torch.is_grad_enabled():
-        out = choose_down(rows.detach(), backend)(h.detach().contiguous())
+        out = choose.down(h.detach(), rows.detach(), backend)
     else:
-        return choose_down(rows, backend)(h.contiguous())
+        return choose.down(h, rows, backend)
     return operators.for_inference(out, h, rows)
 
 

@@ -68,6 +68,6 @@ def test_the_pages_match_the_record():
 def test_auto_takes_the_kernel_only_where_it_was_found_to_pay():
     """In a graph, always. In an eager loop, its size is within twice that of breaking even."""
     for case in GRAPH:
-        if round(case.zeros, 1) == 0.9 and case.tokens <= choose.FEW_TOKENS_ON_CUDA:
+        if round(case.zeros, 1) == 0.9 and case.tokens <= choose.FEW_TOKENS:
             assert case.speedup > 1, case
     assert 0.5 <= choose.CUDA_MIN_BYTES / RECORD["results"]["eager"]["break_even_bytes"] <= 2

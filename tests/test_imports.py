@@ -5,9 +5,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import squared_relu
-from squared_relu.moved import MOVED
 
-BENEATH = ["__version__", "moved", "simulator", "files", "machine"]
+BENEATH = ["__version__", "simulator", "files", "machine"]
 CORE = ["layers", "kernels", "ffn", "finding", "zeros", "edits", "operators", "sparse", "inplace"]
 CORE += ["convert", "decoder"]
 ABOVE = ["records", "pretrained", "intervals", "gpt", "bench", "relufy", "experiments", "figures"]
@@ -52,10 +51,5 @@ def test_the_simulator_stands_alone():
     assert {used for user, used in EDGES if user == "simulator"} <= {"simulator"}
 
 
-def test_the_package_uses_no_old_path():
-    def gone(old):
-        path = ROOT / old.replace(".", "/")
-        return ":" in old or not (path.with_suffix(".py").exists() or any(path.glob("*.py")))
-
-    olds = tuple(f"{old.replace(':', '.')}." for old in MOVED if gone(old))
-    assert {(user, name) for user, name in IMPORTS if f"{name}.".startswith(olds)} == set()
+def test_nothing_is_imported_by_a_string():
+    assert [path.name for path in ROOT.rglob("*.py") if b"import_module" in path.read_bytes()] == []

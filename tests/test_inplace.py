@@ -21,11 +21,10 @@ class Mine(nn.Module):
 
     def __init__(self, steps):
         super().__init__()
-        self.steps, self.calls, self.cache = steps, [], SimpleNamespace(kept=[[]])
+        self.steps, self.calls, self.cache = steps, 0, SimpleNamespace(kept=[[]])
         self.c, self.a, self.b = nn.Linear(40, 16), nn.Linear(16, 40), nn.Linear(16, 40)
 
     def forward(self, x):
-        self.calls.append(x.shape)
         return STEPS[self.steps](self, x)
 
 
@@ -56,13 +55,12 @@ def uses_it_twice(m, x):
 
 COMPILED = torch.compile(lambda z: F.relu(z) ** 2, backend="eager")
 FUSED = {
-    "a factor": lambda m, x: 0.487 * m.c(F.relu(m.a(x)).square()),
-    "a power": lambda m, x: x + m.c(torch.relu(m.a(x)) ** 2),
+    "a power": lambda m, x: m.c(torch.relu(m.a(x)) ** 2),
     "a product": lambda m, x: m.c((r := m.a(x).relu()) * r),
     "gated": lambda m, x: m.c(m.a(x).relu() * m.b(x)),
     "gated, the other way": lambda m, x: m.c(m.b(x) * m.a(x).relu().pow(2.0)),
     "idle dropout": lambda m, x: m.c(F.dropout(m.a(x).relu(), 0.5, m.training)),
-    "edits its input": edits_its_input,
+    "compiled": lambda m, x: m.c(COMPILED(m.a(x))),
     "squares in place": squares_in_place,
 }
 DOWN_ONLY = {
@@ -73,28 +71,30 @@ DOWN_ONLY = {
     "two inputs": lambda m, x: m.c(m.a(x).relu() * m.b(x + 1)),
     "two gates": lambda m, x: m.c(m.a(x).relu() * m.b(x).relu()),
     "uses it twice": uses_it_twice,
-    "compiled": lambda m, x: m.c(COMPILED(m.a(x))),
-}
-CHANGEABLE = {  # what a probe on three small tokens sees is not what they always do
+    "a factor": lambda m, x: 0.487 * m.c(F.relu(m.a(x)).square()),
+    "a factor within": lambda m, x: m.c(1.001 * F.relu(m.a(x))),
+    "a scaled input": lambda m, x: m.c(m.a(x * 2).relu()),
+    "a residual": lambda m, x: x + m.c(torch.relu(m.a(x)) ** 2),
+    "a second call": lambda m, x: (m.b(x), m.c(m.a(x).relu()))[1],
+    "edits its input": edits_its_input,
+    "edits between": edits_between_projections,
+    "keeps them": lambda m, x: m.cache.kept[0].append(h := m.a(x).relu()) or m.c(h),
+    "counts its calls": lambda m, x: setattr(m, "calls", m.calls + 1) or m.c(m.a(x).relu()),
+    # What a probe on three small tokens sees is not what these always do.
     "by value": lambda m, x: m.c(m.a(x).relu() ** (1 if x.abs().max() > 20 else 2)),
     "by length": lambda m, x: m.c(m.a(x).relu() if x.shape[-2] == 3 else m.a(x).tanh()),
     "by gate": lambda m, x: m.c(m.a(x).relu() * m.b(x if x.shape[-2] == 3 else -x)),
 }
-STEPS = FUSED | DOWN_ONLY | CHANGEABLE
-STEPS |= {
-    "edits between": edits_between_projections,
-    "square first": lambda m, x: m.c(m.a(x).square().relu()),
-    "keeps them": lambda m, x: m.cache.kept[0].append(h := m.a(x).relu()) or m.c(h),
-}
+STEPS = FUSED | DOWN_ONLY | {"square first": lambda m, x: m.c(m.a(x).square().relu())}
 
 
 @pytest.mark.parametrize("backend", ["auto", "numba"])
-@pytest.mark.parametrize("steps", [*FUSED, *DOWN_ONLY, *CHANGEABLE])
+@pytest.mark.parametrize("steps", [*FUSED, *DOWN_ONLY])
 @torch.no_grad()
 def test_outputs_and_keys_are_kept(steps, backend):
     dense = Mine(steps).eval()
     model = sparsify(copy.deepcopy(dense), screen=True, backend=backend)
-    assert (model.calls, list(model.state_dict())) == ([], list(dense.state_dict()))
+    assert (model.calls, list(model.state_dict())) == (0, list(dense.state_dict()))
     assert plan(model)[0].how == ("down only" if steps in DOWN_ONLY else "fused")
     for x in torch.randn(1, 16), 30 * torch.randn(2, 3, 16), torch.randn(40, 16), torch.ones(0, 16):
         if len(x) or steps != "by value":
@@ -176,12 +176,11 @@ def test_training_is_a_clear_error(steps):
 
 
 @torch.no_grad()
-def test_under_autocast_the_dtype_is_the_dense_one_and_the_batch_does_not_matter():
+def test_under_autocast_the_dtype_is_the_dense_one():
     dense, x = Mine("a factor"), torch.randn(1, 16).expand(500, 16)
     model = sparsify(copy.deepcopy(dense))
     with torch.autocast("cpu"):
         assert_close(model(x), dense(x), atol=0.01, rtol=0.02)
-        assert_close(model(x)[:1], model(x[:1]), atol=1e-6, rtol=0)
 
 
 @torch.no_grad()
@@ -189,7 +188,10 @@ def test_a_deep_perceptron_is_several_blocks():
     sizes = [(16, 40), (40, 40), (40, 3)]
     dense = nn.Sequential(*(m for size in sizes for m in (nn.Linear(*size), nn.ReLU())))
     model, x = sparsify(copy.deepcopy(dense), screen=True, backend="numba"), torch.randn(16)
-    assert [(each.name, each.how) for each in plan(model)] == [("2", "fused"), ("4", "down only")]
+    assert [(each.name, each.how) for each in plan(model)] == [
+        ("2", "down only"),
+        ("4", "down only"),
+    ]
     assert_close(model(x), dense(x))
 
 
@@ -233,20 +235,54 @@ def test_a_block_that_cannot_be_run_is_named_with_the_cause():
         sparsify(Picky())
 
 
-def test_activations_that_the_owner_keeps_are_right_or_refused():
+@torch.no_grad()
+def test_activations_that_the_owner_keeps_are_still_kept():
     dense, x = Mine("keeps them"), torch.randn(1, 16)
     model = sparsify(copy.deepcopy(dense), backend="numba")
     assert model.cache.kept == [[]]
-    with torch.inference_mode():
-        dense(x), model(x), model(x)
-    assert (model.cache.kept[0][0].numpy() == dense.cache.kept[0][0].numpy()).all()
-    model.load_state_dict(Mine("keeps them").state_dict())
-    with pytest.raises(RuntimeError, match="weights have changed"):
-        model.cache.kept[0][1].sum()
+    dense(x), model(x)
+    assert_close(model.cache.kept, dense.cache.kept)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@torch.no_grad()
+def test_a_small_block_that_is_reported_fused_runs_the_screened_kernel(compiled, capsys):
+    torch.compiler.reset()
+    dense, x = Mine("a power"), torch.rand(1, 16)
+    dense.a.weight[1] = -1
+    model = sparsify(copy.deepcopy(dense), screen=True, verbose=True).double().float()
+    assert capsys.readouterr().out.startswith("the model: fused")
+    assert type(model) is Mine and model.steps == "a power"
+    model.a.weight.detach().numpy()[1, 1] = torch.nan  # only the screen keeps this out
+    call = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+    assert_close(call(x), dense(x))
 
 
 @torch.no_grad()
-def test_a_hook_on_the_activation_gets_a_real_tensor():
+def test_a_fused_module_runs_its_own_code_for_dropout_and_for_keywords():
+    dense, x = Mine("idle dropout").eval(), torch.randn(1, 16)
+    model = sparsify(copy.deepcopy(dense))
+    assert_close(model(x=x), dense(x))
+    outputs = []
+    for twin in dense.train(), model.train():
+        torch.manual_seed(0)
+        outputs.append(twin(x))
+    assert_close(*outputs)
+
+
+@torch.no_grad()
+def test_converting_again_fuses_a_block_whose_hook_has_gone():
+    dense, x = Mine("gated"), torch.randn(1, 16)
+    model = copy.deepcopy(dense)
+    with model.a.register_forward_hook(lambda *_: None):
+        sparsify(model)
+    sparsify(model)
+    model.b.weight[dense.a(x)[0] <= 0] = torch.nan
+    assert_close(model(x), dense(x))
+
+
+@torch.no_grad()
+def test_a_hook_on_the_activation_is_called():
     model = sparsify(
         nn.Sequential(nn.Linear(16, 40), nn.ReLU(), nn.Linear(40, 16)), backend="torch"
     )

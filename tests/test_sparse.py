@@ -274,7 +274,7 @@ def test_a_converted_model_compiles_whole_and_keeps_its_kernels(grad, monkeypatc
         assert_close(out, expected)
         for twin in dense, model:
             twin.ours.gate.weight.data[tokens].neg_()
-    assert [kernel.call_count for kernel in kernels.values()] == [3, 6]
+    assert [kernel.call_count for kernel in kernels.values()] == [6, 3]
     if grad:
         with pytest.raises(RuntimeError, match="train the dense model"):
             out.sum().backward()

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ..files import InputError
 from ..kernels import reference
-from ..kernels.choose import kernels
+from ..kernels.choose import backend_for
 from ..kernels.reference import Weights
 from ..kernels.screen import make_screen
 from ..records import Record
@@ -67,7 +67,7 @@ def check(device: str) -> None:
         weights = Weights(up, rows, up_bias, down_bias, screen=screen)
         expected = reference.block(x, weights)
         for call in ("first", "second"):  # the first tunes, and the second launches from memory
-            got = kernels("gpu").block(x, weights, dtype)
+            got = backend_for("triton", x.device).block(x, weights, dtype)
             check_result(f"Triton's {call} call in {dtype}", got, expected)
 
 

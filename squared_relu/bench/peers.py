@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..ffn import UNGATED
-from ..kernels.choose import kernels
 
 Product = Callable[[Tensor, Tensor], Any]
 
@@ -65,7 +64,9 @@ SPARSE_DOWN: dict[str, Product] = {
 
 def masked_down(h: Tensor, rows: Tensor) -> Tensor:
     """The Triton kernel that masks its loads, and does not pack."""
-    return kernels("masked").down(h, rows).to(rows.dtype)
+    from ..kernels import masked
+
+    return masked.down(h, rows).to(rows.dtype)
 
 
 def torch_block(

@@ -8,15 +8,14 @@ import re
 from dataclasses import dataclass, replace
 from inspect import isroutine
 from itertools import permutations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import nn
 
 from ..ffn import FFN
-from ..layers import DTYPES, Sizes, check_layer, forward_from, sizes
-from .forms import Form
-from .probe import TOKENS, Call, Probe, projections
+from ..layers import DTYPES, Sizes, altered, check_layer, is_replaced, sizes
+from .probe import TOKENS, Call, Probe, probe, projections
 
 _NONLINEAR = re.compile("(?i)[egi]lu|sigmoid|tanh|[mw]ish|activation|act_fn")
 RELUFY = "`squared-relu relufy` turns a GELU or SwiGLU language model into one that has them"
@@ -39,35 +38,44 @@ class FoundBlock:
     layout: Layout
     activation: str  # "relu", "relu2", or the name of any other
     power: int = 0  # of the ReLU, if the steps between the projections are exactly the kernels'
-    inline: bool = True  # whether the owner does anything besides those steps
+    alone: bool = False  # whether the owner does those steps and nothing else
     no_zeros: str | None = None  # why its activations are not known to have any
 
     @property
-    def up(self) -> nn.Module:
-        return self.owner.get_submodule(self.layout.up)
+    def layers(self) -> list[nn.Linear]:
+        """Up, down and any gate. Each is a Linear, or stands where one would."""
+        return [cast(nn.Linear, self.owner.get_submodule(path)) for path in self.layout if path]
 
     @property
-    def down(self) -> nn.Module:
-        return self.owner.get_submodule(self.layout.down)
+    def up(self) -> nn.Linear:
+        return self.layers[0]
 
     @property
-    def gate(self) -> nn.Module | None:
-        return self.owner.get_submodule(self.layout.gate) if self.layout.gate else None
+    def down(self) -> nn.Linear:
+        return self.layers[1]
+
+    @property
+    def gate(self) -> nn.Linear | None:
+        return self.layers[2] if self.layout.gate else None
+
+    @property
+    def has_all_weights(self) -> bool:
+        """Whether the owner holds no others, so that replacing it would lose none."""
+        return all(key.rpartition(".")[0] in self.layout for key in self.owner.state_dict())
 
     @property
     def obstacle(self) -> str | None:
         """Why the block cannot be converted, or None if it can."""
-        return self.no_zeros or trouble_with(self.layout.down, self.down)
+        return self.no_zeros or _trouble_with(self.layout.down, self.down)
 
 
-def trouble_with(name: str, layer: nn.Module) -> str | None:
+def _trouble_with(name: str, layer: nn.Module) -> str | None:
     """Why a kernel cannot take this projection's place, or None if one can."""
     try:
         check_layer(name, layer)
     except TypeError as error:
         return str(error)
-    source = forward_from(layer)
-    if source is not layer and not type(source).__module__.startswith("squared_relu."):
+    if is_replaced(layer):
         return f"the forward of {name} was replaced, as accelerate does; convert before that"
     return None
 
@@ -76,7 +84,8 @@ def find_blocks(model: nn.Module) -> list[FoundBlock]:
     """Every feed-forward block of `model`, in order, whatever its activation."""
     modules = dict(model.named_modules())
     blocks: list[FoundBlock] = []
-    taken, barren = set[str](), set[object]()
+    taken = set[str]()  # projections
+    barren = set[object]()  # kinds of module
     for name, module in reversed(modules.items()):  # each after all that it holds
         if _in_projection(name, modules):
             continue
@@ -94,9 +103,29 @@ def find_blocks(model: nn.Module) -> list[FoundBlock]:
     return blocks[::-1]
 
 
-def as_block(module: nn.Module, name: str = "") -> FoundBlock | None:
-    """The block that `module` itself runs, if there is one."""
-    return next((replace(b, name=name) for b in find_blocks(module) if b.owner is module), None)
+def why_not_fused(block: FoundBlock) -> str | None:
+    """Why one kernel cannot do all that the block's owner does, or None if it can."""
+    for path, layer in zip(block.layout, block.layers, strict=False):
+        if trouble := _trouble_with(str(path), layer):
+            return trouble
+    if not block.power:
+        return "the steps between its projections are not the kernels'"
+    if not block.alone or not is_alone(block, training=False):
+        return "its module does more than the block"
+    if altered(block.owner.modules(), but_for_ours=True):
+        return "it has a hook or a replaced forward"
+    return None
+
+
+def is_alone(block: FoundBlock, *, training: bool) -> bool:
+    """Whether a block that is all of its owner is so in every dtype, in or out of training."""
+    width, _ = sizes(block.up) or (0, 0)
+    for dtype in DTYPES:
+        run = probe(block.owner, width, dtype, training)
+        seen = _seen(block.owner, run, run.calls[-1])
+        if not (seen and seen.alone and seen.power == block.power):
+            return False
+    return True
 
 
 def stacked_experts(model: nn.Module) -> dict[str, nn.Module]:
@@ -120,9 +149,9 @@ def has_dropout(block: FoundBlock) -> bool:
     """Whether dropout may come between a block's projections in training."""
     width, _ = sizes(block.up) or (0, 0)
     try:
-        probe = Probe(block.owner, width, torch.float32, training=True)
-        steps = [call.step for call in probe.calls if call.path in block.layout]
-        return any("dropout" in step for step in probe.steps[steps[0] : steps[-1]])
+        run = probe(block.owner, width, torch.float32, training=True)
+        steps = [call.step for call in run.calls if call.path in block.layout]
+        return any("dropout" in step for step in run.steps[steps[0] : steps[-1]])
     except Exception:  # the module's own code may raise anything
         return True
 
@@ -152,80 +181,67 @@ def _blocks_of(module: nn.Module, free: dict[str, Sizes]) -> list[FoundBlock]:
     failure = None
     for width in dict.fromkeys(widths):
         try:
-            probe = Probe(module, width, torch.float32, training=False)
-            calls = {call.path: call for call in probe.calls if call.path in free}
-            return [block for call in calls.values() if (block := _seen(module, probe, call))]
+            run = probe(module, width, torch.float32, training=False)
+            calls = {call.path: call for call in run.calls if call.path in free}
+            return [block for call in calls.values() if (block := _seen(module, run, call))]
         except Exception as error:
             failure = failure or error
     return _by_shapes(module, free, failure) if failure else []
 
 
-def _seen(module: nn.Module, probe: Probe, down: Call) -> FoundBlock | None:
+def _seen(module: nn.Module, run: Probe, down: Call) -> FoundBlock | None:
     """The block that ends in this call, if one does."""
-    ups, hidden = probe.sources(down), down.input.shape[-1]
+    ups = run.sources(down)
+    hidden = down.input.shape[-1]
     if len(ups) not in (1, 2) or ups[0].output.shape[-1] not in (hidden, 2 * hidden):
         return None
-    first, last, width = ups[0], ups[-1], ups[0].input.shape[-1]
-    between = probe.steps[first.step : down.step]
-    names = [step for step in between if _NONLINEAR.search(step)]
-    zeros = bool((down.input == 0).any())
-    if not zeros and not (width == down.output.shape[-1] and (names or first is not last)):
+    first, last = ups[0], ups[-1]
+    names = [step for step in run.steps[first.step : down.step] if _NONLINEAR.search(step)]
+    has_zeros = bool((down.input == 0).any())
+    returns = first.input.shape[-1] == down.output.shape[-1]
+    if not has_zeros and not (returns and (names or first is not last)):
         return None
 
+    if first is last:
+        power = run.power(down, first, None)
+    elif power := run.power(down, last, first):  # the gate was the second to run
+        first, last = last, first
+    else:
+        power = run.power(down, first, last)
     gated = first is not last or first.output.shape[-1] != hidden
-    layout = Layout(last.path, down.path, first.path if gated else None)
-    activation = (names or ["unknown"])[0].lower().removesuffix("activation").rstrip("_")
-    activation, form = activation.replace("relusquared", "relu2"), down.form or Form(None)
-    if form.power:
-        layout = Layout(form.second or form.first, down.path, form.second and form.first)
-        activation = "relu" if form.power == 1 else "relu2"
-    once = [call.path for call in probe.calls if call.path in layout] == [
-        c.path for c in (*ups, down)
-    ]
-    exact = once and first.input is last.input and not probe.spoiled & {first.path, last.path}
-    power = form.power if exact else 0
-    activation = module.kind if isinstance(module, FFN) else activation
+    layout = Layout(up=last.path, down=down.path, gate=first.path if gated else None)
+
+    if isinstance(module, FFN):
+        activation = module.kind
+    elif power:
+        activation = "relu" if power == 1 else "relu2"
+    else:
+        activation = names[0].lower().removesuffix("activation").rstrip("_") if names else "unknown"
+        activation = activation.replace("relusquared", "relu2")
     why = f"it is gated ({activation})" if gated else f"its activation is {activation}"
-    why += f", which gives no exact zeros; {RELUFY}"
-    block = FoundBlock("", module, layout, activation, power, True, None if zeros else why)
-    return replace(block, inline=not (power and is_all(block, probe)))
+    no_zeros = None if has_zeros else f"{why}, which gives no exact zeros; {RELUFY}"
 
-
-def is_all(block: FoundBlock, probe: Probe) -> bool:
-    """Whether the owner ran the block's steps and nothing else."""
-    *ups, down = probe.calls
-    paths = [path for path in block.layout if path]
-    return (
-        not probe.others
-        and len(probe.takes) == 1
-        and len(probe.calls) == len(paths)
-        and all(call.input is probe.given for call in ups)
-        and getattr(down.form, "power", 0) == block.power
-        and probe.form_of(probe.result) == Form(block.layout.down)
-        and not any("." in path for path in paths)
-    )
-
-
-def runs_alike(block: FoundBlock, *, training: bool) -> bool:
-    """Whether a block that is all of its owner is so in every dtype, in or out of training."""
-    width, _ = sizes(block.up) or (0, 0)
-    return all(is_all(block, Probe(block.owner, width, dtype, training)) for dtype in DTYPES)
+    own = all("." not in call.path for call in run.calls)
+    only = len(run.calls) == len(ups) + 1 and first.input.equal(run.x)
+    alone = bool(power) and run.simple and own and only
+    return FoundBlock("", module, layout, activation, power, alone, no_zeros)
 
 
 def _by_shapes(module: nn.Module, free: dict[str, Sizes], failure: Exception) -> list[FoundBlock]:
     """For a module that we cannot run: its two or three projections, if shaped like a block's."""
     own = {path: shape for path, shape in free.items() if "." not in path}
+    relu = any(isinstance(child, nn.ReLU) for child in module.children())
+    nonlinear = relu or _NONLINEAR.search(" ".join([*vars(module), *module._modules]))
+    if not (len(own) == 3 or (len(own) == 2 and nonlinear)):
+        return []
     for down, (hidden, width) in reversed(own.items()):
         ups = [path for path in own if own[path] in ((width, hidden), (width, 2 * hidden))]
-        likely = len(ups) == 2 or _NONLINEAR.search(" ".join([*vars(module), *module._modules]))
-        if len(ups) == len(own) - 1 in (1, 2):
-            relu = any(isinstance(child, nn.ReLU) for child in module.children())
-            if hidden <= width or not (likely or relu):
-                break
+        if len(ups) == len(own) - 1 and hidden > width:
             gated = len(ups) == 2 or own[ups[0]][1] != hidden
+            layout = Layout(up=ups[-1], down=down, gate=ups[0] if gated else None)
+            if relu:
+                return [FoundBlock("", module, layout, "relu")]
             cause = (str(failure).splitlines() or [type(failure).__name__])[0]
             why = f"it does not run on {TOKENS} random tokens alone ({cause}); use from_linears"
-            layout = Layout(ups[-1], down, ups[0] if gated else None)
-            kind = "relu" if relu else "unknown"
-            return [FoundBlock("", module, layout, kind, no_zeros=None if relu else why)]
+            return [FoundBlock("", module, layout, "unknown", no_zeros=why)]
     return []

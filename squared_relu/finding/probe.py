@@ -7,30 +7,30 @@ and leaves the module as it was, wherever the real weights are and whatever wrap
 import copy
 import inspect
 import sys
-import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ..layers import Sizes, sizes
-from .forms import DTYPE, Form, after, does_nothing
 
 TOKENS = 3
+_KERNELS_STEPS = ("relu", "square", "pow", "ipow", "mul", "imul")
+_DTYPE = vars(torch._C.TensorBase)["dtype"].__get__
 
 
 class Call(NamedTuple):
     """One call to a projection."""
 
     path: str
-    input: Tensor
-    form: Form | None  # of the input
+    input: Tensor  # a copy, as it was then
     output: Tensor  # a leaf, so that autograd can tell what depends on it
     step: int  # its place among the steps
 
@@ -40,11 +40,11 @@ def projections(module: nn.Module) -> Iterator[tuple[str, Sizes]]:
     for name, child in module.named_children():
         if shape := sizes(child):
             yield name, shape
-        elif is_piece(child):
+        elif _is_piece(child):
             yield from ((f"{name}.{path}", shape) for path, shape in projections(child))
 
 
-def is_piece(module: nn.Module) -> bool:
+def _is_piece(module: nn.Module) -> bool:
     """Whether it could be part of a block. Anything larger, such as attention, is not run."""
     shapes = list(islice(_shapes(module), 3))
     return len(shapes) <= 2 and len(set(shapes)) <= 1
@@ -52,135 +52,180 @@ def is_piece(module: nn.Module) -> bool:
 
 def _shapes(module: nn.Module) -> Iterator[Sizes]:
     for child in module.children():
-        yield from [shape] if (shape := sizes(child)) else _shapes(child)
+        shape = sizes(child)
+        yield from [shape] if shape else _shapes(child)
+
+
+def probe(module: nn.Module, width: int, dtype: torch.dtype, training: bool) -> "Probe":
+    """The first run that works. If none does, it raises what the module first raised."""
+    errors = []
+    for alike, pairs in product((False, True), repeat=2):
+        try:
+            with _leaving_no_trace():
+                return Probe(module, width, dtype, training, alike, pairs)
+        except Exception as error:  # the module's own code may raise anything
+            errors.append(error)
+    raise errors[0]
 
 
 class Probe(TorchFunctionMode):
-    """What one run did. It raises whatever the module raises on every input that we try."""
+    """What one run did.
 
-    def __init__(self, module: nn.Module, width: int, dtype: torch.dtype, training: bool) -> None:
-        self.dtype, self.training = dtype, training
-        errors = []
-        # Other arguments, such as a mask or an encoder's output, may be None or be like `x`. And
-        # attention may answer with a pair.
-        for self._alike, self._pairs in product((False, True), repeat=2):
-            try:
-                with _leaving_no_trace():
-                    self._run(module, width)
-                return
-            except Exception as error:  # the module's own code may raise anything
-                errors.append(error)
-        raise errors[0]
+    The module's other arguments, such as a mask or an encoder's output, are None, or are like `x`
+    if `alike`. With `pairs`, the parts that are not run answer with a pair, as attention may.
+    """
 
-    def _run(self, module: nn.Module, width: int) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        width: int,
+        dtype: torch.dtype,
+        training: bool,
+        alike: bool,
+        pairs: bool,
+    ) -> None:
+        self.dtype = dtype
+        self.training = training
+        self.pairs = pairs
         self.calls: list[Call] = []
         self.steps: list[str] = []  # the names of the modules and operations, in order
-        self.spoiled: set[str] = set()  # projections whose output met an operation of another kind
-        self.others = 0  # operations that the kernels do not do
-        self._forms: dict[int, tuple[Tensor, Form]] = {}
-        self.x = x = torch.randn(1, TOKENS, width, dtype=self.dtype, requires_grad=True)
-        self.given = x.clone()
+        self.others: list[int] = []  # the places of the operations that the kernels do not do
+        self._made: list[weakref.ref[Tensor]] = []
+        self.x = torch.randn(1, TOKENS, width, dtype=dtype, requires_grad=True)
+
         twin = self._twin(module, "")
-        self.takes = list(inspect.signature(twin.forward).parameters.values())
-        more = [p for p in self.takes[1:] if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-        args = [self.given, *(x.clone() if self._alike else None for _ in more)]
+        _, *more = inspect.signature(twin.forward).parameters.values()
+        needed = [p for p in more if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+        given = self.x.clone()
+        self._made.append(weakref.ref(given))
+        arguments = [self.x.clone() if alike else None for _ in needed]
+        before = vars(twin).copy()
         with self:
-            self.result = twin(*args)
+            result = twin(given, *arguments)
 
-    def form_of(self, tensor: Any) -> Form | None:
-        return self._forms.get(id(tensor), (None, None))[1]
+        last = self.calls[-1].output if self.calls else self.x
+        answers_last = isinstance(result, Tensor) and result.equal(last)
+        unedited = given.equal(self.x)
+        del result, given
+        keeps = any(made() is not None for made in self._made)
+        sets = any(before.get(name) is not value for name, value in vars(twin).items())
+        # Whether it takes x alone, answers with its last projection, and has no other effect.
+        self.simple = answers_last and unedited and not (more or keeps or sets or self.others)
 
-    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        op: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
-        form = None if _in_compiled_code() else after(op, args, kwargs, self.form_of)
         with _with_gradients():
             result = op(*args, **kwargs)
-        self.steps.append(getattr(op, "__name__", ""))
-        if form:
-            self._forms[id(result)] = result, form
-        elif op != DTYPE and not does_nothing(op, kwargs):
-            self.others += 1
-            for met in filter(None, map(self.form_of, tree_leaves((args, kwargs)))):
-                self.spoiled |= {met.first, met.second} - {None}
+        name = getattr(op, "__name__", "")
+        idle = op == _DTYPE or (op is F.dropout and not (kwargs["training"] and kwargs["p"]))
+        if not idle and name.strip("_") not in _KERNELS_STEPS:
+            self.others.append(len(self.steps))
+        self.steps.append(name)
+        if isinstance(result, Tensor):
+            self._made.append(weakref.ref(result))
         return result
 
     def _project(self, path: str, shape: Sizes, x: Tensor) -> Tensor:
+        inputs, outputs = shape
         with torch._C.DisableTorchFunction(), _with_gradients():
-            if x.shape[-1] != shape[0]:
-                raise ValueError(f"{path} takes {shape[0]} features, and got {x.shape[-1]}")
-            leaf = torch.randn(*x.shape[:-1], shape[1], dtype=self.dtype, device="cpu")
-            self.calls.append(
-                Call(path, x, self.form_of(x), leaf.requires_grad_(), len(self.steps))
-            )
+            if x.shape[-1] != inputs:
+                raise ValueError(f"{path} takes {inputs} features, and got {x.shape[-1]}")
+            leaf = torch.randn(*x.shape[:-1], outputs, dtype=self.dtype, requires_grad=True)
+            self.calls.append(Call(path, x.clone(), leaf, len(self.steps)))
             output = leaf.clone()
-        self._forms[id(output)] = output, Form(path)
+        self._made.append(weakref.ref(output))
         return output
 
-    def _pass_by(self, *args: Any, **kwargs: Any) -> Any:
+    def _pass_by(self, *args: object, **kwargs: object) -> Tensor | tuple[Tensor, None]:
         x = next(a for a in (*args, *kwargs.values()) if isinstance(a, Tensor)).clone()
-        return (x, None) if self._pairs else x
+        return (x, None) if self.pairs else x
 
-    def _twin(self, module: Any, path: str) -> Any:
-        stand_in: Any = nn.Module()
+    def _twin(self, module: nn.Module, path: str) -> nn.Module:
+        stand_in = nn.Module()
         if shape := sizes(module):
-            stand_in.forward = lambda x: self._project(path, shape, x)
-            stand_in.in_features, stand_in.out_features = shape
-            stand_in.weight = torch.zeros((), dtype=self.dtype).expand(shape[::-1])
-            stand_in.bias = torch.zeros(shape[1], dtype=self.dtype)
+            inputs, outputs = shape
+            vars(stand_in).update(
+                forward=lambda x: self._project(path, shape, x),
+                in_features=inputs,
+                out_features=outputs,
+                weight=torch.zeros((), dtype=self.dtype).expand(outputs, inputs),
+                bias=torch.zeros(outputs, dtype=self.dtype),
+            )
             return stand_in
-        if path and not is_piece(module) and not isinstance(module, nn.ModuleList | nn.ModuleDict):
+        if path and not _is_piece(module) and not isinstance(module, nn.ModuleList | nn.ModuleDict):
             stand_in.forward = self._pass_by
             return stand_in
+
         twin = object.__new__(type(module))
-        own: dict[str, Any] = vars(nn.Module()) | {"training": self.training}  # no hooks
-        own |= {name: self._like(value) for name, value in vars(module).items() if name not in own}
-        vars(twin).update({k: own[k] for k in own.keys() - {"forward", "_compiled_call_impl"}})
-        for name in "_parameters", "_buffers":
-            own[name].update({key: self._like(t) for key, t in getattr(module, name).items()})
+        vars(twin).update(vars(stand_in), training=self.training)  # with no hooks
+        for name, value in vars(module).items():
+            if name not in (*vars(twin), "forward", "_compiled_call_impl"):
+                vars(twin)[name] = self._like(value)
+        for kind in "_parameters", "_buffers":
+            for name, tensor in vars(module)[kind].items():
+                vars(twin)[kind][name] = self._like(tensor)
         for name, child in module._modules.items():
             inner = f"{path}.{name}".lstrip(".")
             twin._modules[name] = None if child is None else self._twin(child, inner)
         twin.register_forward_pre_hook(lambda *_: self.steps.append(type(module).__name__))
         return twin
 
-    def _like(self, value: Any, depth: int = 4) -> Any:
+    def _like(self, value: object, depth: int = 4) -> object:
         """A tensor's stand-in is all ones, and takes no memory. What holds state is copied."""
         if isinstance(value, Tensor):
             dtype = self.dtype if value.is_floating_point() else value.dtype
             return torch.ones((), dtype=dtype).expand(value.shape)
         if not depth or callable(value):
             return value
-        if type(value) in (list, tuple):
+        if type(value) is list or type(value) is tuple:
             return type(value)(self._like(item, depth - 1) for item in value)
         try:
             twin = copy.copy(value)
         except Exception:  # such as a lock, or a group of processes
             return value
-        parts = twin if isinstance(twin, dict) else getattr(twin, "__dict__", {})
-        for key in list(parts) if twin is not value else ():
-            parts[key] = self._like(parts[key], depth - 1)
+        if twin is not value:
+            parts = twin if isinstance(twin, dict) else getattr(twin, "__dict__", {})
+            for key in list(parts):
+                parts[key] = self._like(parts[key], depth - 1)
         return twin
 
     def sources(self, call: Call) -> list[Call]:
         """The projections that make this one's input, if they alone do so, a token at a time."""
-        h, earlier = call.input, [other for other in self.calls if other.step < call.step]
+        h = call.input
         if not h.requires_grad or h.shape[:-1].numel() != TOKENS:
             return []
+        earlier = [other for other in self.calls if other.step < call.step]
+        leaves = [self.x, *(other.output for other in earlier)]
         with _leaving_no_trace():
             last = h.reshape(TOKENS, -1)[-1]
-            leaves = [self.x, *(other.output for other in earlier)]
             direct, *slopes = torch.autograd.grad(
                 last, leaves, torch.randn_like(last), retain_graph=True, allow_unused=True
             )
         found = [(other, s) for other, s in zip(earlier, slopes, strict=True) if s is not None]
-        mixed = any(s.flatten(end_dim=-2)[:-1].any() for _, s in found)
-        return [] if direct is not None or mixed else [other for other, _ in found]
+        mixes_tokens = any(slope.flatten(end_dim=-2)[:-1].any() for _, slope in found)
+        return [] if direct is not None or mixes_tokens else [other for other, _ in found]
 
-
-def _in_compiled_code() -> bool:
-    """A function under `torch.compile` must be given real tensors, so we cannot fuse its steps."""
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-    return "torch._dynamo" in sys.modules and any(f.endswith("eval_frame.py") for f in files)
+    def power(self, down: Call, first: Call, value: Call | None) -> int:
+        """The p for which the steps to `down` are just `relu(first) ** p * value`, or else 0."""
+        start = min(first.step, (value or first).step)
+        if any(start <= place < down.step for place in self.others):
+            return 0
+        if first.output.shape != down.input.shape:
+            return 0
+        if value and not value.input.equal(first.input):
+            return 0
+        rounding = torch.finfo(self.dtype)
+        for power in (1, 2):
+            h = first.output.relu() ** power * (value.output if value else 1)
+            if down.input.allclose(h, rtol=4 * rounding.eps, atol=8 * rounding.tiny):
+                return power
+        return 0
 
 
 @contextmanager
@@ -193,14 +238,14 @@ def _with_gradients() -> Iterator[None]:
 
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    compiling = "torch._dynamo" in sys.modules
-    with (
-        _with_gradients(),
-        torch.autocast("cpu", enabled=False),
-        torch.random.fork_rng(devices=[]),
-        torch.compiler.set_stance("force_eager") if compiling else nullcontext(),
-        nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"),
-        warnings.catch_warnings(action="ignore"),
-    ):
+    with ExitStack() as modes:
+        modes.enter_context(_with_gradients())
+        modes.enter_context(torch.autocast("cpu", enabled=False))
+        modes.enter_context(torch.random.fork_rng(devices=[]))
+        modes.enter_context(warnings.catch_warnings(action="ignore"))
+        if "torch._dynamo" in sys.modules:
+            modes.enter_context(torch.compiler.set_stance("force_eager"))
+        if torch.get_default_device().type != "cpu":
+            modes.enter_context(torch.device("cpu"))
         torch.default_generator.manual_seed(0)
         yield

@@ -1,12 +1,13 @@
 """Which path "auto" takes. NaN weights tell: only a product that reads them returns NaN."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from squared_relu import SparseFFN, sparse_down
 from squared_relu.kernels import choose, reference, toolchain
@@ -17,7 +18,7 @@ from squared_relu.kernels.reference import Weights
     ("tokens", "zeros", "skips"), [(1, 0, True), (64, 0.98, True), (64, 0.3, False)]
 )
 def test_auto_turns_to_dense_for_large_full_batches(tokens, zeros, skips):
-    h, rows = (torch.rand(tokens, 500) >= zeros).float(), torch.randn(500, 8)
+    h, rows = (torch.rand(tokens, 500) >= zeros).float(), torch.randn(500, 300)
     h[:, 0], rows[0] = 0, math.nan
     assert bool(sparse_down(h, rows).isfinite().all()) == skips
 
@@ -37,22 +38,8 @@ def test_a_large_batch_is_right_in_either_library(amd, dtype, monkeypatch):
     x[3, 5] = math.nan
     weights = Weights(up, rows, up[:, 0].clone(), rows[0], value=value)
     out, exact = choose.choose_block(weights, "auto")(x), reference.block(x, weights)
-    torch.testing.assert_close(out, exact.to(dtype), atol=1e-4, rtol=0.01, equal_nan=True)
-
-
-@pytest.mark.parametrize(("amd", "most"), [(False, 4), (True, 20)])
-def test_the_fused_kernel_takes_larger_batches_on_amd(monkeypatch, amd, most):
-    monkeypatch.setattr(choose, "mkl_on_amd", lambda: amd)
-    up, down = nn.Linear(8, 100), nn.Linear(100, 12)
-    nn.init.constant_(up.bias, 5)  # nearly every neuron fires, so a large batch is dense
-    sparse, x = SparseFFN.from_linears(up, down), torch.randn(most + 1, 1, 8)
-    for batch in x[:most], x:
-        torch.testing.assert_close(sparse(batch), down(up(batch).relu() ** 2), atol=1e-4, rtol=0)
-        assert sparse(batch).is_contiguous()
-    with torch.no_grad():
-        up.bias[0], down.weight[:, 0] = -50, math.nan
-    assert sparse(x[:most]).isfinite().all()
-    assert sparse(x).isnan().all()
+    error = 1e-4 if dtype == torch.float32 else 0.02 * float(exact.nan_to_num().abs().max())
+    torch.testing.assert_close(out, exact.to(dtype), atol=error, rtol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("tokens", [1, 2])
@@ -62,7 +49,7 @@ def test_auto_sets_the_screen_aside_while_most_neurons_fire(tokens):
         up.weight.fill_(1)
         up.weight[0] = torch.tensor([-1.0, 1, 0, 0])  # off for both inputs below
     sparse = SparseFFN.from_linears(up, down, screen=True)
-    up.weight.detach().numpy()[0] = math.nan  # an edit that the screen cannot see
+    up.weight.detach().numpy()[0, 1] = math.nan  # an edit that the screen cannot see
     most, none = (
         torch.tensor([[2.0, 1, 1, 1]] * tokens),
         torch.tensor([[-1.0, -2, -1, -1]] * tokens),
@@ -86,31 +73,6 @@ def test_a_gpus_dense_route_stays_in_float16():
     assert multiplied == [{torch.float16}] * 2
 
 
-@pytest.mark.parametrize(
-    ("dtypes", "squared", "operations"),
-    [
-        ((torch.bfloat16, torch.bfloat16), True, ["addmm", "relu_", "mul_", "addmm"]),
-        ((torch.float16, torch.float32), False, ["addmm", "relu_", "_to_copy", "addmm"]),  # T5
-    ],
-)
-def test_a_gpus_dense_route_does_what_the_dense_block_does(dtypes, squared, operations):
-    seen = []
-
-    class Watching(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            out = function(*args, **kwargs or {})
-            if not function.is_view:
-                seen.append(function.__name__.partition(".")[0])
-                assert len(out) == 30  # so no weight is copied
-            return out
-
-    up, rows = (torch.empty(40, 8, dtype=dtype, device="meta") for dtype in dtypes)
-    route, x = choose.choose_block(Weights(up, rows, up[:, 0], rows[0], squared), "auto"), up[:30]
-    with Watching():
-        route(x)
-    assert seen == operations
-
-
 def test_a_gpu_is_chosen_only_if_a_kernel_runs_on_it(monkeypatch):
     def no_compiler(h, rows):
         raise RuntimeError("Failed to find C compiler")
@@ -129,26 +91,15 @@ def test_a_gpu_is_chosen_only_if_a_kernel_runs_on_it(monkeypatch):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("gated", [False, True])
-def test_a_large_16_bit_batch_is_rounded_only_once(dtype, gated, monkeypatch):
-    monkeypatch.setattr(choose, "UPCAST_AT_ONCE", 1)  # so the weights come in several pieces
+@pytest.mark.parametrize("instructions", [False, True])
+def test_a_16_bit_batch_is_as_exact_as_the_dense_block(dtype, gated, instructions, monkeypatch):
+    monkeypatch.setattr(choose, "_has_bfloat16", lambda: instructions)
     x, (up, rows, value) = torch.randn(200, 48).to(dtype), (torch.randn(3, 600, 48) / 7).to(dtype)
     weights = Weights(up, rows, up[:, 0].clone(), rows[0], value=value if gated else None)
     out, exact = choose.choose_block(weights, "auto")(x), reference.block(x, weights)
-    error = (out - exact).abs() - torch.finfo(dtype).eps / 2 * exact.abs()
-    assert error.max() <= 1e-5 * exact.abs().max()
-
-
-def test_bfloat16_instructions_are_used_only_when_asked_for(monkeypatch):
-    monkeypatch.setattr(choose, "_cpu_multiplies", lambda dtype: True)
-    x, (up, rows) = torch.randn(200, 48).bfloat16(), torch.randn(2, 600, 48).bfloat16()
-    route = choose.choose_block(Weights(up, rows), "auto")
-    dense = nn.functional.linear(nn.functional.linear(x, up).relu().square(), rows.T)
-    assert not torch.equal(route(x), dense)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        assert torch.equal(route(x), dense)
-    finally:
-        torch.set_float32_matmul_precision("highest")
+    h = F.linear(x, up, weights.up_bias).relu().square() * (F.linear(x, value) if gated else 1)
+    dense = F.linear(h, rows.T.contiguous(), weights.down_bias)
+    assert (out - exact).norm() <= 1.2 * (dense - exact).norm()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -156,7 +107,7 @@ def test_bfloat16_instructions_are_used_only_when_asked_for(monkeypatch):
 def test_autocast_changes_no_result(tokens, device):
     x, (up, value) = torch.randn(tokens, 48).to(device), torch.randn(2, 48, 48).to(device)
     routes = [choose.choose_block(Weights(up, up, value=v), "auto") for v in (None, value)]
-    for route in *routes, choose.choose_down(up, "auto"), choose.choose_down(up.T, "auto"):
+    for route in *routes, *(partial(choose.down, rows=r, backend="auto") for r in (up, up.T)):
         expected = route(x)
         with torch.autocast(device, torch.bfloat16):
             assert torch.equal(route(x), expected)

@@ -1,4 +1,4 @@
-"""Runs the chapters and labs of release 0.1.0, unchanged, on today's package.
+"""Runs the labs of earlier releases, unchanged, on today's package.
 
 They take minutes and need the history, so the other tests leave them out. Give pytest this file.
 """
@@ -11,7 +11,6 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-RELEASE = "7ae00d8"
 HERE = Path(__file__).parent
 
 
@@ -28,10 +27,11 @@ def run(text, folder):
     return "".join(o.get("text", "") + o.get("data", {}).get("text/plain", "") for o in outputs)
 
 
-@pytest.mark.parametrize("path", git("ls-tree", "-r", "--name-only", RELEASE, "notebooks").split())
-def test_a_chapter_or_a_labs_master_runs(path, tmp_path):
-    printed = run(git("show", f"{RELEASE}:{path}"), tmp_path)
-    assert "20 of 20" in printed if "/labs/" in path else printed
+@pytest.mark.parametrize("release", ["7ae00d8", "d8f82d2"])
+@pytest.mark.parametrize("lab", range(3))
+def test_a_labs_master_runs(release, lab, tmp_path):
+    path = git("ls-tree", "-r", "--name-only", release, "notebooks/labs").split()[lab]
+    assert "20 of 20" in run(git("show", f"{release}:{path}"), tmp_path)
 
 
 @pytest.mark.parametrize("lab", ["lab1", "lab2", "lab3"])

@@ -1,22 +1,28 @@
-"""Files that release 0.1.0 wrote still open. `write_stored.py` says how they were made."""
+"""Files that earlier releases wrote still open. `write_stored.py` says how they were made."""
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
-from squared_relu import SparseFFN, records, sparsify
+from squared_relu import SparseFFN, SquaredReLUFFN, records
 from squared_relu.cli import main
-from squared_relu.gpt import checkpoint
+from squared_relu.gpt import GPT, GPTConfig, checkpoint
+from tests.released.write_stored import OPTDecoderLayer
+
+HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    shutil.unpack_archive(Path(__file__).with_name("stored.zip"), folder)
+    shutil.unpack_archive(HERE / "stored.zip", folder)
+    shutil.unpack_archive(HERE / "pickles.zip", folder / "d8f82d2")
     return folder
 
 
@@ -27,9 +33,9 @@ def no_gradients():
 
 
 def test_a_checkpoint_gives_the_same_logits(stored):
-    saved = torch.load(stored / "gpt.pt", weights_only=False)
-    for model in (checkpoint.load(stored / "run" / "model.safetensors"), saved["model"]):
-        torch.testing.assert_close(model(saved["x"]), saved["y"])
+    saved = recover(stored / "gpt.pt")
+    model = checkpoint.load(stored / "run" / "model.safetensors")
+    torch.testing.assert_close(model(saved["x"]), saved["y"])
 
 
 def test_a_record_opens_whole(stored):
@@ -37,24 +43,43 @@ def test_a_record_opens_whole(stored):
     assert records.read_record(path) == json.loads(path.read_bytes())
 
 
+def recover(path):
+    """By the changelog's recipe, from a dictionary that holds a model."""
+    changelog = (HERE.parents[1] / "CHANGELOG.md").read_text("utf-8")
+    recipe = re.search(r"```python\n(import pickle.*?)weights = ", changelog, re.DOTALL)[1]
+    exec(recipe.replace('"model.pt"', repr(str(path))), names := {})
+    return names["saved"]
+
+
+def dense_twin(name):
+    if name.startswith("gpt"):
+        return GPT(GPTConfig(dim=8, context=8, conv=True))
+    if name.startswith("inline"):
+        return nn.Sequential(OPTDecoderLayer())
+    return SquaredReLUFFN(8, 20) if name != "screened" else nn.Sequential(SquaredReLUFFN(8, 20))
+
+
+@pytest.mark.parametrize("release", ["", "d8f82d2"])
 @pytest.mark.parametrize(
-    "name", ["block", "screened", "inline", "inline-screened", "gpt-converted"]
+    "name", ["block", "screened", "inline", "inline-screened", "gpt", "gpt-converted"]
 )
-def test_a_pickled_conversion_runs_and_follows_its_weights(stored, name):
-    saved = torch.load(stored / f"{name}.pt", weights_only=False)
+def test_the_changelogs_recipe_recovers_every_weight_of_a_pickle(stored, release, name):
+    saved, model = recover(stored / release / f"{name}.pt"), dense_twin(name)
+    model.load_state_dict(saved["model"].state_dict())
+    torch.testing.assert_close(model(saved["x"]), saved["y"])
+
+
+@pytest.mark.parametrize("name", ["dense", "block", "screened"])
+def test_a_pickled_block_loads_as_it_is_and_follows_its_weights(stored, name):
+    saved = torch.load(stored / "d8f82d2" / f"{name}.pt", weights_only=False)
     model, x = saved["model"], saved["x"]
     torch.testing.assert_close(model(x), saved["y"])
     assert list(model.state_dict()) == saved["keys"]
-    blocks = [module for module in model.modules() if isinstance(module, SparseFFN)]
-    assert {block.screen for block in blocks} == {"screened" in name}
-
-    weights = {key: value.clone() for key, value in model.state_dict().items()}
-    model.load_state_dict({key: 2 * value for key, value in weights.items()})
-    assert not torch.allclose(model(x), saved["y"])
-    model.load_state_dict(weights)
-    if name != "block":
-        sparsify(model, screen="screened" not in name)
-    torch.testing.assert_close(model(x), saved["y"])
+    for block in model.modules():
+        if isinstance(block, SparseFFN):
+            assert block.screen == (name == "screened") and block.down.weight.T.is_contiguous()
+    model.load_state_dict({key: 2 * value for key, value in model.state_dict().items()})
+    torch.testing.assert_close(model(x), 8 * saved["y"])
 
 
 def sheet(path, *columns):

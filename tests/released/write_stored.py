@@ -1,6 +1,5 @@
-"""How `stored.zip` was written. It is only of use with release 0.1.0 installed, and not ours:
-
-python -c "from tests.released.write_stored import write; write('stored.zip')"
+"""How the stored files were written. `write("stored.zip")` ran under commit 7ae00d8. For
+`pickles.zip`, `write_models` ran under commit d8f82d2, beside that archive's checkpoint.
 """
 
 import contextlib
@@ -34,6 +33,7 @@ def write_models():
     torch.manual_seed(0)
     x, tokens = torch.randn(1, 1, 8), torch.tensor([list(b"def f():")])
     models = {
+        "dense": (SquaredReLUFFN(8, 20), x),
         "block": (SparseFFN.from_dense(SquaredReLUFFN(8, 20)), x),
         "screened": (sparsify(nn.Sequential(SquaredReLUFFN(8, 20)), screen=True), x),
         "inline": (sparsify(nn.Sequential(OPTDecoderLayer())), x),
