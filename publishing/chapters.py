@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +11,9 @@ from typing import Any
 from squared_relu.files import write_atomically
 
 from .contents import pages
-from .watching import sitecustomize as watching
+from .inputs import inputs_digest
 
-VERSION = 1  # of a stored run; one of another version is run again
+VERSION = 2  # of a stored run; one of another version is run again
 CELL_SECONDS = 900
 # Set for Sphinx by a command that runs the chapters itself: the one page to write, or "" for all.
 PAGE = "SQUARED_RELU_PAGE"
@@ -33,8 +32,12 @@ class Chapter:
     def notebook(self) -> Any:
         return json.loads((self.root / f"{self.page}.ipynb").read_bytes())
 
+    def inputs(self) -> str:
+        code = "\n".join("".join(cell["source"]) for cell in code_cells(self.notebook()))
+        return inputs_digest(self.root, (self.root / self.page).parent, code)
+
     def last_run(self) -> dict[str, Any] | None:
-        """The stored run of today's code cells: its `outputs`, its `error` and what it `used`."""
+        """The stored run of today's code cells: its `inputs`, `outputs` and `error`."""
         try:
             run = json.loads(self.stored.read_bytes())
             fits = run["version"] == VERSION and run["code"] == _code(self.notebook())
@@ -47,38 +50,31 @@ class Chapter:
         return "waiting" if run is None else "failed" if run["error"] else "done"
 
     def is_current(self) -> bool:
-        """Whether its last run went well, and nothing that the run used has changed since."""
+        """Whether its last run went well, and none of its inputs has changed since."""
         run = self.last_run()
-        if run is None or run["error"] or run["python"] != sys.version:
-            return False
-        return all(watching.fingerprint(self.root, *thing) == was for *thing, was in run["used"])
+        return run is not None and not run["error"] and run["inputs"] == self.inputs()
 
     def run(self) -> str:
         """Run it in a new kernel and store the outputs. The result says what failed, if any did."""
         import nbformat  # here, so that the first pages need not wait for it
 
         notebook = nbformat.reads(json.dumps(self.notebook()), 4)
-        log = self.stored.with_suffix(".log")
-        write_atomically(log, "")
-        folders = [Path(watching.__file__).parent, self.root, os.environ.get("PYTHONPATH")]
+        inputs = self.inputs()  # before the run, so that an edit made during it outdates it
+        folders = [self.root, os.environ.get("PYTHONPATH")]
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, folders))),
             "SQUARED_RELU_BUILD": "1",  # panels then run once, and show the result
             "SQUARED_RELU_NARROW": "publishing.narrow:narrowed",  # plots are drawn for phones too
-            watching.ROOT: str(self.root.resolve()),
-            watching.LOG: str(log),
         }
         error = _execute(notebook, (self.root / self.page).parent, environment)
         run = {
             "version": VERSION,
-            "python": sys.version,
             "code": _code(notebook),
-            "used": [json.loads(line) for line in sorted(set(log.read_text("utf-8").splitlines()))],
+            "inputs": inputs,
             "outputs": [cell.outputs for cell in code_cells(notebook)],
             "error": error,
         }
         write_atomically(self.stored, json.dumps(run))
-        log.unlink()
         return error
 
 

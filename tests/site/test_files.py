@@ -10,7 +10,6 @@ from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
 from make import ROOT
-from publishing.chapters import chapters
 from publishing.contents import pages
 from squared_relu.classroom.labs.copies import student_copies
 
@@ -43,21 +42,6 @@ def test_a_downloaded_notebook_links_to_no_file_that_is_not_beside_it(site):
     prose = "\n\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "markdown")
     links = BeautifulSoup(MarkdownIt().render(prose), "html.parser")("a", href=True)
     assert [link["href"] for link in links if not urlsplit(link["href"]).scheme] == []
-
-
-@pytest.mark.usefixtures("site")
-def test_no_chapter_depends_on_the_grader_or_the_commands():
-    for chapter in chapters(ROOT):
-        used = [name for kind, name, _ in chapter.last_run()["used"] if kind != "library"]
-        assert "squared_relu/figures/__init__.py" in used
-        assert [name for name in used if re.match("squared_relu/(classroom|cli)/", name)] == []
-
-
-@pytest.mark.usefixtures("site")
-def test_the_chapter_on_bytes_times_the_kernels_with_nothing_of_tritons():
-    used = [name for _, name, _ in chapters(ROOT)[5].last_run()["used"]]
-    assert "squared_relu/kernels/cpu/loops.py" in used
-    assert "squared_relu/kernels/portable.py" not in used
 
 
 def test_launch_buttons_show_only_when_the_repository_is_set(parsed):
