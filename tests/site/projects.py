@@ -21,7 +21,8 @@ def clone(root):
     unwanted = shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints")
     for folder in ("squared_relu", "publishing", "notebooks"):
         shutil.copytree(ROOT / folder, root / folder, ignore=unwanted)
-    for name in ("make.py", "pyproject.toml", "README.md", "LICENSE", "_config.yml"):
+    documents = ("README.md", "CHANGELOG.md", "LICENSE")
+    for name in ("make.py", "pyproject.toml", "requirements.txt", "_config.yml", *documents):
         shutil.copy(ROOT / name, root)
     return root
 
