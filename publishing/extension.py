@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from docutils import nodes
+from docutils.statemachine import StringList
 from myst_nb.sphinx_ext import add_global_html_resources
 from sphinx.application import Sphinx
 from sphinx.config import Config
-from sphinx.util.docutils import SphinxDirective
+from sphinx.util.docutils import SphinxDirective, SphinxRole
 from sphinx.util.osutil import relative_uri
 
 import squared_relu
@@ -28,6 +29,8 @@ _ASSET = re.compile(r'( data-asset="[^"]*")>([A-Za-z0-9+/=]+)</script>')
 def setup(app: Sphinx) -> dict[str, Any]:
     app.keep_going = True  # Sphinx then reports every warning, and fails if there was one
     app.add_directive("live-speedup", LiveSpeedup)
+    app.add_directive("recorded-table", RecordedTable)
+    app.add_role("recorded", RecordedFigure())
     app.connect("config-inited", configure, priority=100)
     app.connect("builder-inited", forget_earlier_builds)
     app.connect("doctree-read", tidy_cells)
@@ -62,6 +65,37 @@ class LiveSpeedup(SphinxDirective):
         from squared_relu.figures.speedup import speedup_figure
 
         return [nodes.raw(text=speedup_figure().html(), format="html")]
+
+
+class RecordedTable(SphinxDirective):
+    """One of `benchmarks.TABLES`, which becomes a table like any that is typed."""
+
+    required_arguments = 1
+
+    def run(self) -> list[nodes.Node]:
+        from .benchmarks import TABLES, markdown  # it loads torch, which most pages do without
+
+        name = self.arguments[0]
+        try:
+            lines = markdown(TABLES[name]())
+        except (LookupError, ValueError) as error:
+            raise self.error(f"cannot make the table {name} from the records: {error!r}") from None
+        parsed = nodes.Element()
+        self.state.nested_parse(StringList(lines), self.content_offset, parsed)
+        return parsed.children
+
+
+class RecordedFigure(SphinxRole):
+    """One of `benchmarks.FIGURES`, in a sentence."""
+
+    def run(self) -> tuple[list[nodes.Node], list[nodes.system_message]]:
+        from .benchmarks import FIGURES
+
+        try:
+            return [nodes.Text(FIGURES[self.text]())], []
+        except (LookupError, ValueError) as error:
+            complaint = f"cannot take {self.text} from the records: {error!r}"
+            return [], [self.inliner.reporter.error(complaint, line=self.lineno)]
 
 
 def tidy_cells(app: Sphinx, doctree: nodes.document) -> None:

@@ -18,6 +18,8 @@ import pytest
 from sphinx.errors import ConfigError
 
 from publishing import chromium, downloads, labs
+from squared_relu.bench import Comparison
+from squared_relu.records import recorded
 from tests import browser as checks
 from tests.site.projects import Make, clone, write, write_contents, write_notebook
 
@@ -34,6 +36,26 @@ open("../../started", "w").close()"""
 TALL = """from IPython.display import HTML
 HTML('''<div id="tall" style="height: 700px"></div><script type="module">
 setTimeout(() => { tall.style.height = "1500px"; tall.textContent = "grown"; }, 50)</script>''')"""
+
+FRONT = """# Front
+
+```{live-speedup}
+```
+
+## Primer's change
+
+Timed on an {recorded}`gpu-card`.
+
+```{recorded-table} contenders
+```
+"""
+FAULTY_FRONT = """# Front
+
+[A link](nowhere.md), and {recorded}`no-figure`.
+
+```{recorded-table} no-table
+```
+"""
 
 
 @pytest.fixture
@@ -122,7 +144,7 @@ def test_the_book_is_read_while_it_runs_and_is_stopped_and_taken_up_again(root, 
 
 @pytest.mark.usefixtures("browser")
 def test_the_repository_setting_the_downloads_and_the_pdf_beside_a_students_work(root):
-    write(root / "book/front.md", "# Front\n\n```{live-speedup}\n```\n\n## Primer's change\n")
+    write(root / "book/front.md", FRONT)
     prose = "# One\n\n$x^2$, as in [the front](../book/front.md#primers-change)."
     setup = ('REPOSITORY = ""', "setup")
     write_notebook(root / "notebooks/one.ipynb", prose, setup, "print('out' + 'put')")
@@ -155,14 +177,19 @@ def test_the_repository_setting_the_downloads_and_the_pdf_beside_a_students_work
     front, last = (" ".join(printed.pages[i].extract_text().split()) for i in (0, -1))
     assert "90% zeros, where the bytes allow" in front and "Sweep" not in front
     assert "output" in last
+    whole = " ".join(" ".join(sheet.extract_text() for sheet in printed.pages).split())
+    assert f"Timed on an {recorded('bench-cuda')['hardware']['gpu']}." in whole
+    down = Comparison.from_json(recorded("bench-cpu")["results"][0])
+    assert f"F.linear {down.timings['F.linear'].median * 1e3:.2f}" in whole
 
 
 def test_a_warning_or_a_failing_chapter_fails_every_build_and_says_why(root):
-    write(root / "book/front.md", "# Front\n\n[A link](nowhere.md)\n")
+    write(root / "book/front.md", FAULTY_FRONT)
     write_notebook(root / "notebooks/one.ipynb", "# One", "1 / 0")
     write_contents(root, "notebooks/one")
     status, terminal = Make(root, "build").finish()
     assert status and "nowhere.md" in terminal and "ZeroDivisionError" in terminal
+    assert "cannot take no-figure" in terminal and "cannot make the table no-table" in terminal
     assert "Chapter 1 failed: its error is above." in terminal
     # The usual command of Jupyter Book runs the chapters too.
     command = [shutil.which("jupyter-book", path=sysconfig.get_path("scripts")), "build", "."]
