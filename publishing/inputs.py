@@ -8,6 +8,8 @@ import site
 import sys
 from pathlib import Path
 
+_RUNNER = ("chapters.py", "narrow.py", "widgets.py")  # the files here that take part in a run
+
 
 def inputs_digest(root: Path, folder: Path, code: str) -> str:
     """It changes with Python, any library, the package, or a file in `folder` that `code` names."""
@@ -26,8 +28,9 @@ def installed_libraries() -> list[str]:
 
 
 def _package_files(root: Path) -> list[Path]:
-    """Its code, scripts and records, and the one file of `publishing` that runs in a kernel."""
-    found = [*root.glob("squared_relu/**/*"), root / "publishing" / "narrow.py"]
+    """Its code, scripts and records, and the code that runs a chapter."""
+    runner = [root / "publishing" / name for name in _RUNNER]
+    found = [*root.glob("squared_relu/**/*"), *runner]
     return [path for path in found if path.is_file() and not _is_scratch(path.relative_to(root))]
 
 
