@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from squared_relu import SparseFFN, sparse_down
+from squared_relu.kernels.screen import sample_of
 
 NAMED = ("torch", "numba", "triton")
 BACKENDS = (*NAMED, "auto")
@@ -179,7 +180,10 @@ def test_rows_behind_the_screen_are_never_used(backend):
     sparse = SparseFFN.from_linears(up, down, screen=True, backend=backend)
     clean, far_below_zero = sparse(x), up(x) < -0.1
     assert far_below_zero.sum() > 50
-    up.weight.detach().numpy()[far_below_zero] = math.nan  # so that the screen is not remade
+    weights = torch.detach(up.weight)
+    sample = sample_of(weights).clone()
+    weights.numpy()[far_below_zero] = math.nan  # by a way that the screen does not follow
+    sample_of(weights.data).copy_(sample)
     assert torch.equal(sparse(x), clean)
 
 
