@@ -294,7 +294,7 @@ def test_a_compiled_block_uses_its_screen_only_for_the_weights_that_it_is_of():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("edit", ["counted", "unseen", "bias"])
+@pytest.mark.parametrize("edit", ["counted", "data", "unseen", "bias"])
 @torch.no_grad()
 def test_cuda_graphs_follow_rewritten_weights(edit):
     torch.compiler.reset()
@@ -304,7 +304,8 @@ def test_cuda_graphs_follow_rewritten_weights(edit):
     for _ in range(4):
         assert_close(compiled(x), dense(x))
     changed = dense.up.bias if edit == "bias" else dense.up.weight
-    (changed if edit == "counted" else torch.from_dlpack(changed.detach())).mul_(-3)
+    ways = {"counted": changed, "data": changed.data}
+    ways.get(edit, torch.from_dlpack(changed.detach())).mul_(-3)
     for call in compiled, sparse, compiled:
         assert_close(call(x), dense(x))
 
