@@ -59,13 +59,17 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """The fields, with seconds for each round, and the derived figures for other readers."""
-        derived = ("baseline", "speedup", "limit", "gbps")
-        entry = {name: getattr(self, name) for name in (*(f.name for f in fields(self)), *derived)}
-        rounded = {k: [float(f"{s:.4g}") for s in t.rounds] for k, t in self.timings.items()}
-        return {**entry, "timings": rounded}
+        entry = dict(vars(self))
+        entry["timings"] = {
+            name: [float(f"{seconds:.4g}") for seconds in timing.rounds]
+            for name, timing in self.timings.items()
+        }
+        entry.update(baseline=self.baseline, speedup=self.speedup, limit=self.limit, gbps=self.gbps)
+        return entry
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Self:
-        timings = {name: Timing(tuple(rounds)) for name, rounds in entry["timings"].items()}
         stored = {field.name: entry[field.name] for field in fields(cls)}
-        return cls(**{**stored, "dense": tuple(entry["dense"]), "timings": timings})
+        stored["dense"] = tuple(entry["dense"])
+        stored["timings"] = {name: Timing(tuple(r)) for name, r in entry["timings"].items()}
+        return cls(**stored)

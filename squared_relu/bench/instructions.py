@@ -8,11 +8,12 @@ average. A branch may skip a few of the rest, so the count errs on the high side
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from ..kernels import gpu, launch, masked, toolchain, triton
+from ..kernels.portable import Kernel
 from . import traffic
 
 KERNELS = {"masked": masked.down_kernel, "packed": gpu.packed_kernel}
@@ -47,46 +48,54 @@ class Count:
 
 def count(kernel: str, target: str, dim: int = 4096, hidden: int = 16384) -> list[Count]:
     """The counts for one of `KERNELS` on one of `CARDS`, at each of `ZEROS`."""
-    card, config = CARDS[target], KERNELS[kernel].configs[0].kwargs
-    half, sums = torch.empty(16, dtype=torch.float16), torch.empty(16)  # only their types matter
-    arguments, rows, summing = [half, half, sums, 1, hidden, dim], config["ROWS"], 0
-    chunk = gpu.CHUNK if (packed := kernel == "packed") else rows
+    half = torch.empty(16, dtype=torch.float16)  # only the types of these two matter
+    sums = torch.empty(16)
+    rows = KERNELS[kernel].configs[0].kwargs["ROWS"]
+    chunk = gpu.CHUNK if kernel == "packed" else rows
     chunks = triton.cdiv(hidden, chunk)
-    if packed:
-        arguments += [chunk]
-        once, looped = _for_a_chunk(target, gpu.sum_kernel, dim, sums, None, half, chunks, 1, dim)
+    arguments = [half, half, sums, 1, hidden, dim]
+    if kernel == "packed":  # it stores each chunk's sums, and a second kernel adds them up
+        arguments.append(chunk)
+        atomic_adds, stored_sums = 0, chunks * dim
+        once, looped = _for_a_chunk(target, gpu.sum_kernel, dim, [sums, None, half, chunks, 1, dim])
         summing = once + looped * triton.cdiv(chunks, gpu.sum_kernel.configs[0].kwargs["ROWS"])
-    once, looped = _for_a_chunk(target, KERNELS[kernel], dim, *arguments)
-    added, stored, counts = chunks * dim * (not packed), chunks * dim * packed, []
+    else:
+        atomic_adds, stored_sums = chunks * dim, 0
+        summing = 0
+    once, looped = _for_a_chunk(target, KERNELS[kernel], dim, arguments)
+    counts = []
     for zeros in ZEROS:
         total = chunks * (once + looped * expected_trips(min(chunk, hidden), rows, zeros)) + summing
-        reading = traffic.down_bytes(dim, hidden, zeros, half.itemsize) / card.bandwidth
-        issuing = total / card.rate
-        counts.append(Count(kernel, target, zeros, total, added, stored, issuing, reading))
+        issuing = total / CARDS[target].rate
+        reading = traffic.down_bytes(dim, hidden, zeros, half.itemsize) / CARDS[target].bandwidth
+        counts.append(
+            Count(kernel, target, zeros, total, atomic_adds, stored_sums, issuing, reading)
+        )
     return counts
 
 
-def _for_a_chunk(target: str, kernel: Any, dim: int, *arguments: Any) -> list[int]:
+def _for_a_chunk(target: str, kernel: Kernel, dim: int, arguments: list[object]) -> list[int]:
     """`split_at_loop`, over all the warps that it takes to cover `dim` columns."""
-    options, config = launch.options(kernel, *toolchain.TARGETS[target][:2]), kernel.configs[0]
+    options = launch.options(kernel, *toolchain.TARGETS[target][:2])
     code = toolchain.compile_for(target, kernel, *arguments, **options).machine_code
+    config = kernel.configs[0]
     warps = triton.cdiv(dim, config.kwargs["COLUMNS"]) * config.num_warps
     return [warps * count for count in split_at_loop(code)]
 
 
 def split_at_loop(machine_code: str) -> tuple[int, int]:
     """How many instructions stand outside the code's one loop, and how many inside it."""
-    listing = re.findall(r"/\*([0-9a-f]+)\*/\s+([^;]+);", machine_code)
-    addresses, texts = [int(at, 16) for at, _ in listing], [text.strip() for _, text in listing]
-    texts = texts[: texts.index("EXIT") + 1]  # what follows is only for a warp whose threads part
-    loops = [
-        place + 1 - addresses.index(int(jump[1], 16))
-        for place, text in enumerate(texts)
-        if (jump := re.search(r"BRA.*0x([0-9a-f]+)", text)) and int(jump[1], 16) < addresses[place]
-    ]
+    addresses, loops = [], []
+    for address, text in re.findall(r"/\*([0-9a-f]+)\*/\s+([^;]+?)\s*;", machine_code):
+        addresses.append(int(address, 16))
+        jump = re.search(r"BRA.*0x([0-9a-f]+)", text)
+        if jump and int(jump[1], 16) < addresses[-1]:
+            loops.append(len(addresses) - addresses.index(int(jump[1], 16)))
+        if text == "EXIT":  # what follows is only for a warp whose threads part
+            break
     if len(loops) > 1:
         raise ValueError(f"the compiled code has {len(loops)} loops, whose trips are not known")
-    return len(texts) - sum(loops), sum(loops)
+    return len(addresses) - sum(loops), sum(loops)
 
 
 def expected_trips(chunk: int, rows: int, zeros: float) -> float:

@@ -2,25 +2,25 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..ffn import UNGATED
+Peers = dict[str, Callable[..., object]]  # by name, each a function of an input and its weights
+Array = TypeVar("Array", Tensor, np.ndarray)
 
-Product = Callable[[Tensor, Tensor], Any]
 
-
-def dense_down(dtype: torch.dtype, device: torch.device) -> dict[str, Product]:
+def dense_down(dtype: torch.dtype, device: torch.device) -> Peers:
     """Dense products of `h` and `rows`, in both layouts, since either may be the faster.
 
     The "linear" ones read the same memory as a Linear's (dim, hidden) weight. That is another
     matrix of the same size, which takes the same time as the transposed one would.
     """
-    peers: dict[str, Product] = {"F.linear": lambda h, rows: F.linear(h, _as_weight(rows))}
+    peers: Peers = {"F.linear": lambda h, rows: F.linear(h, _as_weight(rows))}
     if dtype == torch.float32 or device.type != "cpu":  # on a CPU, 16-bit can be 25 times slower
         peers["h @ rows"] = torch.matmul
     if dtype == torch.float32 and device.type == "cpu":
@@ -55,7 +55,7 @@ def embedding_bag(h: Tensor, rows: Tensor) -> Tensor:
     return sums.sum(dim=0, keepdim=True) if len(h) == 1 else sums
 
 
-SPARSE_DOWN: dict[str, Product] = {
+SPARSE_DOWN: Peers = {
     "gather": gather,
     "torch.sparse": torch_sparse,
     "embedding_bag": embedding_bag,
@@ -64,45 +64,51 @@ SPARSE_DOWN: dict[str, Product] = {
 
 def masked_down(h: Tensor, rows: Tensor) -> Tensor:
     """The Triton kernel that masks its loads, and does not pack."""
-    from ..kernels import masked
+    from ..kernels import masked  # late, since importing Triton takes a while
 
     return masked.down(h, rows).to(rows.dtype)
 
 
-def torch_block(
-    x: Tensor, up: nn.Linear, down: nn.Linear, activation: str, gate: nn.Linear | None = None
-) -> Tensor:
-    h = UNGATED[activation]((gate or up)(x))
-    return down(h * up(x) if gate else h)
+@dataclass(frozen=True)
+class Block:
+    """A dense block that any library can run."""
+
+    up: nn.Linear
+    down: nn.Linear
+    gate: nn.Linear | None
+    activation: str  # "relu2" or "relu"
+
+    @property
+    def first(self) -> nn.Linear:
+        """The projection that finds the zeros."""
+        return self.gate or self.up
+
+    def forward(self, x: Array, linear: Callable[[nn.Linear, Array], Array]) -> Array:
+        h = linear(self.first, x).clip(min=0)
+        if self.activation == "relu2":
+            h = h * h
+        if self.gate:
+            h = h * linear(self.up, x)
+        return linear(self.down, h)
 
 
-def numpy_block(
-    x: Tensor, up: nn.Linear, down: nn.Linear, activation: str, gate: nn.Linear | None = None
-) -> np.ndarray:
-    h = np.maximum(_numpy_linear(x.numpy(), gate or up), 0)
-    h = h * h if activation == "relu2" else h
-    return _numpy_linear(h * _numpy_linear(x.numpy(), up) if gate else h, down)
+def _torch_linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    return layer(x)
 
 
-def _numpy_linear(x: np.ndarray, layer: nn.Linear) -> np.ndarray:
+def _numpy_linear(layer: nn.Linear, x: np.ndarray) -> np.ndarray:
     out = x @ layer.weight.numpy(force=True).T
     return out if layer.bias is None else out + layer.bias.numpy(force=True)
 
 
-def dense_block(
-    x: Tensor,
-    up: nn.Linear,
-    down: nn.Linear,
-    activation: str,
-    compiled: bool,
-    gate: nn.Linear | None = None,
-) -> dict[str, Callable[..., Any]]:
-    """The dense blocks that run on this example. `torch.compile` needs a C++ compiler."""
-    peers: dict[str, Callable[..., Any]] = {"PyTorch": torch_block}
-    if x.dtype == torch.float32 and x.is_cpu:
-        peers["NumPy"] = numpy_block
+def dense_blocks(blocks: list[Block], example: Tensor, compiled: bool) -> Peers:
+    """Each way to run the block of some number on an input like `example`."""
+    peers: Peers = {"PyTorch": lambda x, number: blocks[number].forward(x, _torch_linear)}
+    if example.dtype == torch.float32 and example.is_cpu:
+        peers["NumPy"] = lambda x, number: blocks[number].forward(x.numpy(), _numpy_linear)
     if compiled:
-        with contextlib.suppress(Exception):
-            (function := torch.compile(torch_block, dynamic=False))(x, up, down, activation, gate)
-            peers["torch.compile"] = function
+        with contextlib.suppress(Exception):  # it needs a C++ compiler
+            forward = torch.compile(Block.forward, dynamic=False)
+            forward(blocks[0], example, _torch_linear)
+            peers["torch.compile"] = lambda x, number: forward(blocks[number], x, _torch_linear)
     return peers

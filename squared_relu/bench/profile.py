@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import torch
-from torch import nn
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor, nn
 from tqdm import tqdm
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..convert import DENSE, FUSED, Plan, plan
 from ..files import InputError
@@ -22,8 +22,8 @@ from .traffic import SCREEN_BYTES_PER_NEURON
 
 WINDOW = 128  # tokens; a longer line is cut into several passages
 MAX_TOKENS = 8192  # of the text; enough to settle a layer's zeros to a few parts in a thousand
-BATCH = 8
-SCREEN_PASSAGES, SCREEN_TOKENS = 4, 8  # the screen is tried on so many tokens of so many passages
+SCREEN_SAMPLE = 32  # tokens on which the screen is tried
+SCREEN_TOKENS = 8  # of those, the most that come from one passage
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class LayerProfile:
     weights: int  # in the block
     skipped: float  # those that one token does not need, without the screen
     obstacle: str | None  # why `sparsify` would leave it dense
-    how: str = DENSE  # what `sparsify` would do
-    why: str | None = None  # and why no more
-    screened: float = 0  # the weights' worth of bytes that the screen would save besides
-    runs: float = 1  # how often it runs for each token: an expert is not always chosen
+    how: str  # what `sparsify` would do
+    why: str | None  # and why no more
+    screened: float  # the weights' worth of bytes that the screen would save besides
+    runs: float  # how often it runs for each token: an expert is not always chosen
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,15 @@ class Profile:
     zeros: float
     block_limit: float  # modelled: the blocks' bytes, dense over sparse, without the screen
     model_limit: float  # the same for all the matrices that decoding one token reads
-    screened_block_limit: float = 1  # and both again, with the screen
-    screened_model_limit: float = 1
+    screened_block_limit: float  # and both again, with the screen
+    screened_model_limit: float
 
 
-def passages(tokenizer: Any, text: str, window: int = WINDOW) -> tuple[list[list[int]], bool]:
+def passages(
+    tokenizer: PreTrainedTokenizerBase, text: str, window: int = WINDOW
+) -> tuple[list[list[int]], bool]:
     """The first lines of `text` as token ids, and whether they are all of it."""
-    found: list[list[int]] = []
+    found = []
     room = MAX_TOKENS
     for match in re.finditer(r"\S.*", text):  # one line at a time, since most may go unread
         line = match[0].rstrip()
@@ -69,53 +71,50 @@ def passages(tokenizer: Any, text: str, window: int = WINDOW) -> tuple[list[list
 
 
 @torch.no_grad()
-def profile(model: Any, tokenizer: Any, text: str, *, progress: bool = False) -> Profile:
+def profile(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, text: str, *, progress: bool = False
+) -> Profile:
     """Run the model over `text`. An encoder-decoder's decoder reads its own greedy output."""
-    if not (plans := plan(model)):
+    plans = plan(model)
+    if not plans:
         raise InputError(f"{type(model).__name__} has no feed-forward block")
     window = min(WINDOW, getattr(model.config, "max_position_embeddings", None) or WINDOW)
-    ids, whole = passages(tokenizer, text, window)
+    ids, whole_text = passages(tokenizer, text, window)
     if not ids:
         raise InputError("the tokenizer finds no tokens in this text")
     if max(map(max, ids)) >= len(model.get_input_embeddings().weight):
         raise InputError("the tokenizer has tokens that the model lacks; are they a pair?")
-    ids.sort(key=len)  # less padding
-    batches = [ids[at : at + BATCH] for at in range(0, len(ids), BATCH)]
-    decodes = progress and model.config.is_encoder_decoder
-    inputs = [_inputs(model, batch) for batch in tqdm(batches, "decode", disable=not decodes)]
-    tracker = _count(model, tqdm(inputs, "profile", disable=not progress))
-    zeros, counted = tracker.zeros, tracker.tokens
-    blocks = [each.block for each in plans if each.block]
-    plans = [each for each in plans if each.name in zeros]
-    needless = _pass_needlessly(model, plans, ids[:: -(-len(ids) // SCREEN_PASSAGES)])
+    calls = [_inputs(model, passage) for passage in tqdm(ids, "prepare", disable=not progress)]
+    tracker, samples = _watch(model, plans, tqdm(calls, "profile", disable=not progress))
+    zeros = tracker.zeros
 
-    decoder = model.get_decoder() if model.config.is_encoder_decoder else model
-    parts = {*decoder.modules(), model.get_output_embeddings()}
-    masks = "attention_mask", "decoder_attention_mask"
-    tokens = [sum(int(b.get(mask, b[masks[0]]).sum()) for b in inputs) for mask in masks]
+    tokens = sum(map(len, ids))
+    decoder, decoded = model, tokens
+    if model.config.is_encoder_decoder:
+        decoder = model.get_decoder()
+        decoded = sum(call["decoder_input_ids"].numel() for call in calls)
+    in_decoder = {*decoder.modules(), model.get_output_embeddings()}
+    others = {module for module in in_decoder if not isinstance(module, nn.Embedding)}
     layers, decoding = [], []
     for each in plans:
-        in_decoder = (owner := model.get_submodule(each.name)) in parts
-        runs = counted[each.name] / tokens[in_decoder]
-        layers.append(_layer(each, owner, zeros[each.name], runs, needless.get(each.name)))
-        decoding += layers[-1:] * in_decoder
-    parts -= {block.owner.get_submodule(path) for block in blocks for path in block.layout if path}
-    others = sum(_weights(part) for part in parts if not isinstance(part, nn.Embedding))
-    plain, screened = ((_limit(layers, 0, s), _limit(decoding, others, s)) for s in (False, True))
-    return Profile(layers, tokens[0], whole, tracker.overall, *plain, *screened)
-
-
-def _count(model: Any, batches: Iterable[dict[str, torch.Tensor]]) -> SparsityTracker:
-    """The limits need every block's zeros, so one that cannot be counted is an error."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "track_sparsity")
-        try:
-            with track_sparsity(model) as tracker:
-                for batch in batches:
-                    model(**batch)
-        except UserWarning as warning:
-            raise InputError(f"cannot profile it: {str(warning).partition('. ')[0]}") from None
-    return tracker
+        others -= _projections(each)
+        if each.name in zeros:
+            owner = model.get_submodule(each.name)
+            runs = tracker.tokens[each.name] / (decoded if owner in in_decoder else tokens)
+            layers.append(_layer(each, owner, zeros[each.name], runs, samples[each.name]))
+            if owner in in_decoder:
+                decoding.append(layers[-1])
+    other_weights = sum(map(_weights, others))
+    return Profile(
+        layers,
+        tokens,
+        whole_text,
+        tracker.overall,
+        block_limit=_limit(layers, 0, screen=False),
+        model_limit=_limit(decoding, other_weights, screen=False),
+        screened_block_limit=_limit(layers, 0, screen=True),
+        screened_model_limit=_limit(decoding, other_weights, screen=True),
+    )
 
 
 def _limit(layers: list[LayerProfile], others: int, screen: bool) -> float:
@@ -125,65 +124,85 @@ def _limit(layers: list[LayerProfile], others: int, screen: bool) -> float:
     return read / (read - saved) if read > saved else math.inf
 
 
-def _pass_needlessly(model: Any, plans: list[Plan], ids: list[list[int]]) -> dict[str, float]:
-    """For each block that can be fused, the share of neurons that pass the screen and are zero."""
-    firsts: Any = {p.name: p.block.gate or p.block.up for p in plans if p.block and p.how == FUSED}
-    seen: dict[nn.Module, list[torch.Tensor]] = {layer: [] for layer in firsts.values()}
-    inputs = [_inputs(model, [passage]) for passage in ids if firsts]
-
-    def keep(layer: nn.Module, args: Any) -> None:
-        seen[layer].append(args[0].flatten(end_dim=-2)[-SCREEN_TOKENS:].clone())
-
-    with ExitStack() as hooks:
-        for layer in seen:
-            hooks.enter_context(layer.register_forward_pre_hook(keep))
-        for batch in inputs:
-            model(**batch)
-    shares = {}
-    for name, layer in firsts.items():
-        if seen[layer] and len(x := torch.cat(seen[layer])):
-            passed = ~(upper_bound(x, make_screen(matrix(layer), layer.bias)) <= 0)
-            shares[name] = float((passed & (layer(x) <= 0)).float().mean())
-    return shares
-
-
-def _inputs(model: Any, batch: list[list[int]]) -> dict[str, torch.Tensor]:
-    """Padded on the right, with a mask. The padding's token does not matter."""
-    rows = [torch.tensor(row, device=model.device) for row in batch]
-    ids = pad_sequence(rows, batch_first=True, padding_value=-1)
-    inputs = {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
+def _inputs(model: PreTrainedModel, passage: list[int]) -> dict[str, Tensor]:
+    ids = torch.tensor([passage], device=model.device)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     if model.config.is_encoder_decoder:
-        output = model.generate(**inputs, max_new_tokens=16, num_beams=1, do_sample=False)[:, :-1]
-        ends = model.generation_config.eos_token_id
-        ended = torch.isin(output, output.new_tensor([] if ends is None else ends))
-        ended[:, 0] = False  # some models also start with their end token
-        inputs["decoder_input_ids"] = output
-        inputs["decoder_attention_mask"] = (ended.cumsum(1) == 0).long()
+        output = model.generate(**inputs, max_new_tokens=16, num_beams=1, do_sample=False)
+        inputs["decoder_input_ids"] = output[:, :-1]
     return inputs
 
 
-def _weights(module: Any) -> int:
+def _watch(
+    model: PreTrainedModel, plans: list[Plan], calls: Iterable[dict[str, Tensor]]
+) -> tuple[SparsityTracker, dict[str, list[Tensor]]]:
+    """Count every block's zeros, and keep the latest inputs of each that could have a screen."""
+    samples: dict[str, list[Tensor]] = {each.name: [] for each in plans}
+
+    def keep(sample: list[Tensor], _: nn.Module, args: tuple[Tensor]) -> None:
+        sample += args[0].flatten(end_dim=-2)[-SCREEN_TOKENS:].clone()
+        del sample[:-SCREEN_SAMPLE]
+
+    try:
+        with warnings.catch_warnings(), ExitStack() as hooks:
+            warnings.filterwarnings("error", "track_sparsity")  # the limits need every block
+            tracker = hooks.enter_context(track_sparsity(model))
+            for each in plans:
+                if each.block and each.how == FUSED:
+                    first = each.block.gate or each.block.up
+                    hook = partial(keep, samples[each.name])
+                    hooks.enter_context(first.register_forward_pre_hook(hook))
+            for inputs in calls:
+                model(**inputs)
+    except UserWarning as warning:
+        raise InputError(f"cannot profile it: {str(warning).partition('. ')[0]}") from None
+    return tracker, samples
+
+
+def _projections(plan: Plan) -> set[nn.Module | None]:
+    return {plan.block.up, plan.block.gate, plan.block.down} if plan.block else set()
+
+
+def _weights(module: nn.Module | None) -> int:
     """The size of a module's own matrix, or 0."""
     weight = getattr(module, "weight", None)
-    return weight.numel() if isinstance(weight, torch.Tensor) and weight.ndim == 2 else 0
+    return weight.numel() if isinstance(weight, Tensor) and weight.ndim == 2 else 0
 
 
 def _layer(
-    plan: Plan, owner: nn.Module, zeros: float, runs: float, needless: float | None
+    plan: Plan, owner: nn.Module, zeros: float, runs: float, sample: list[Tensor]
 ) -> LayerProfile:
-    if block := plan.block:
-        weights = sum(_weights(block.owner.get_submodule(p)) for p in set(block.layout) if p)
-        activation, down = block.activation, _weights(block.down)
+    block = plan.block
+    screened = 0.0
+    if block:
+        weights = sum(map(_weights, _projections(plan)))
+        skippable = _weights(block.down)
+        if block.gate and plan.how == FUSED:
+            skippable += _weights(block.up)
+        if sample:
+            screened = _screened(block.gate or block.up, torch.stack(sample), zeros)
     else:  # stacked experts: take one of them
         stacks = [p[0].numel() for p in owner.parameters(recurse=False) if p.ndim == 3]
-        weights, activation, down = sum(stacks), "experts", min(stacks)
-    skipped, screened = zeros * down, 0.0
-    if block and plan.how == FUSED:
-        first = _weights(block.up)
-        skipped += zeros * first * bool(block.gate)
-        if needless is not None:  # in float32, an int8 row and its three numbers cost a quarter
-            cost = (first + len(matrix(block.up)) * SCREEN_BYTES_PER_NEURON) / 4
-            screened = max((zeros - needless) * first - cost, 0)  # or "auto" leaves it off
-    obstacle = plan.why if plan.how == DENSE else None
-    rest = plan.how, plan.why, screened, runs
-    return LayerProfile(plan.name, activation, zeros, weights, skipped, obstacle, *rest)
+        weights = sum(stacks)
+        skippable = min(stacks)
+    return LayerProfile(
+        plan.name,
+        block.activation if block else "experts",
+        zeros,
+        weights,
+        skipped=zeros * skippable,
+        obstacle=plan.why if plan.how == DENSE else None,
+        how=plan.how,
+        why=plan.why,
+        screened=screened,
+        runs=runs,
+    )
+
+
+def _screened(first: nn.Module, x: Tensor, zeros: float) -> float:
+    """The weights' worth of bytes that a screen on `first` saves, judged on the inputs `x`."""
+    weight = matrix(first)
+    passed = ~(upper_bound(x, make_screen(weight, first.bias)) <= 0)
+    needless = float((passed & (first(x) <= 0)).float().mean())
+    cost = (weight.numel() + len(weight) * SCREEN_BYTES_PER_NEURON) / 4  # beside float32 weights
+    return max((zeros - needless) * weight.numel() - cost, 0)  # or "auto" leaves it off

@@ -1,9 +1,13 @@
 """The cases that `squared-relu bench` times on a CPU, and the runner and table for any device."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import torch
+from tabulate import tabulate
 
 from .benches import BlockBench, DownBench, GatedBench
 from .comparison import Comparison
@@ -43,48 +47,50 @@ def default_cases(shape: tuple[int, int] = PERSIMMON) -> list[Case]:
 
 def full_cases(shape: tuple[int, int] = PERSIMMON) -> list[Case]:
     """The default cases, more shapes and dtypes, and a sweep that looks for where "auto" loses."""
-    return [
+    cases = [
         *default_cases(shape),
         Case("down", shape, F16),
         Case("down", ARCEE),
         Case("down", NEMOTRON),
         Case("block", shape, BF16),
         Case("screened", shape, BF16),
-        *(
-            Case(part, T5_BASE, dtype, zeros, tokens, "auto")
-            for dtype in (F32, BF16, F16)
-            for tokens in (1, 2, 3, 4, 8, 16, 64, 256)
-            for zeros in (0, 0.5, 0.9)
-            for part in (("block", "screened") if tokens <= 4 and zeros != 0.5 else ("block",))
-        ),
     ]
+    batches = 1, 2, 3, 4, 8, 16, 64, 256
+    for dtype, tokens, zeros in product((F32, BF16, F16), batches, (0, 0.5, 0.9)):
+        cases.append(Case("block", T5_BASE, dtype, zeros, tokens, "auto"))
+        if tokens <= 4 and zeros != 0.5:
+            cases.append(Case("screened", T5_BASE, dtype, zeros, tokens, "auto"))
+    return cases
 
 
+@dataclass
 class Runner:
     """Times cases one after another, holding one set of weights at a time."""
 
-    def __init__(self, *, device: str = "cpu", pool_bytes: int = POOL_BYTES) -> None:
-        self._options: dict[str, Any] = {"device": device, "pool_bytes": pool_bytes}
-        self._held: dict[object, DownBench | BlockBench] = {}
+    device: str = "cpu"
+    pool_bytes: int = POOL_BYTES
+    _held: dict[object, DownBench | BlockBench] = field(default_factory=dict)
 
     def bench(self, case: Case) -> DownBench | BlockBench:
-        whole = GatedBench if case.part.startswith("gated") else BlockBench
-        kind = DownBench if case.part == "down" else whole
-        if (key := (kind, case.shape, case.dtype)) not in self._held:
+        blocks = GatedBench if "gated" in case.part else BlockBench
+        kind = DownBench if case.part == "down" else blocks
+        key = kind, case.shape, case.dtype
+        if key not in self._held:
             self._held.clear()
-            self._held[key] = kind(*case.shape, case.dtype, **self._options)
+            self._held[key] = kind(*case.shape, case.dtype, self.device, pool_bytes=self.pool_bytes)
         return self._held[key]
 
     def measure(self, case: Case, rounds: int = 5, timer: Timer = race) -> Comparison:
-        bench, backend = self.bench(case), None if case.backend == "numba" else case.backend
-        options: dict[str, Any] = {"backend": backend, "rounds": rounds, "timer": timer}
-        if isinstance(bench, BlockBench):
-            options |= {"screen": case.part.endswith("screened"), "compiled": case.compiled}
-            return bench.measure(case.zeros, case.tokens, **options)
+        bench = self.bench(case)
+        backend = None if case.backend == "numba" else case.backend
+        measure = partial(bench.measure, backend=backend, rounds=rounds, timer=timer)
+        if case.part != "down":
+            screen = "screened" in case.part
+            return measure(case.zeros, case.tokens, screen=screen, compiled=case.compiled)
         h = random_activations(case.zeros, bench.hidden, case.tokens)
-        if bench.device.type == "cuda":  # the other sparse peers wait for it, which no graph can
-            return bench.measure(h, others={"masked": masked_down}, **options)
-        return bench.measure(h, sparse_peers=case.dtype == F32, **options)
+        if self.device != "cpu":  # the other sparse peers wait for the GPU, which no graph can
+            return measure(h, others={"masked": masked_down})
+        return measure(h, sparse_peers=case.dtype == F32)
 
 
 def summary(result: Comparison) -> dict[str, str]:
@@ -107,12 +113,5 @@ def summary(result: Comparison) -> dict[str, str]:
     }
 
 
-def table(results: Iterable[Comparison]) -> str:
-    return aligned([summary(result) for result in results])
-
-
-def aligned(rows: list[dict[str, str]]) -> str:
-    rows = [{column: column for column in rows[0]}, *rows]
-    widths = {column: max(len(row[column]) for row in rows) for column in rows[0]}
-    lines = ("  ".join(row[c].ljust(width) for c, width in widths.items()) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)
+def table(rows: Iterable[dict[str, str]]) -> str:
+    return tabulate(rows, headers="keys", tablefmt="plain", disable_numparse=True)

@@ -5,7 +5,7 @@ to give 90% zeros. It writes nonsense, and is only for timing.
 """
 
 import copy
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from transformers import ArceeConfig, ArceeForCausalLM, StaticCache
 from ..convert import sparsify
 from ..zeros import track_sparsity
 from .suite import ARCEE
-from .timing import Contender, race
+from .timing import race
 
 ZEROS = 0.9
 LAYERS = 6
@@ -57,20 +57,13 @@ def _shift(up: nn.Linear, inputs: tuple[Tensor]) -> None:
     up.weight -= (x @ up.weight.T / along).quantile(ZEROS)
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """Feeds a model fixed tokens, one at a time, with a KV cache whose address never changes."""
-
-    model: nn.Module
-    cache: StaticCache
-    tokens: Tensor  # (STEPS, 1, 1)
-
-    def __call__(self, number: int) -> Tensor:
-        self.cache.reset()
-        for token in self.tokens:
-            torch.compiler.cudagraph_mark_step_begin()
-            logits = self.model(token, past_key_values=self.cache).logits
-        return logits.float()
+def _decode(model: nn.Module, cache: StaticCache, tokens: Tensor, _: int) -> Tensor:
+    """Feed a model fixed tokens, one at a time, with a KV cache whose address never changes."""
+    cache.reset()
+    for token in tokens:
+        torch.compiler.cudagraph_mark_step_begin()
+        logits = model(token, past_key_values=cache).logits
+    return logits.float()
 
 
 @torch.no_grad()
@@ -87,14 +80,14 @@ def run(device: str, shape: tuple[int, int] = ARCEE) -> dict[str, object]:
     }
     results: dict[str, object] = {"shape": shape, "layers": LAYERS, "zeros": tracker.overall}
     for mode in ("eager", "graph"):
-        contenders: dict[str, Contender] = {}
+        contenders = {}
         for name, model in models.items():
             cache = StaticCache(dense.config, max_cache_len=STEPS)
             model(tokens[0], past_key_values=cache)  # allocates the cache, outside any graph
             if mode == "graph":
                 model = torch.compile(model, mode="reduce-overhead", fullgraph=True)
-            decoding = contenders[name] = Decoding(model, cache, tokens)
-            error = (decoding(0) - expected).norm() / expected.norm()
+            contenders[name] = partial(_decode, model, cache, tokens)
+            error = (contenders[name](0) - expected).norm() / expected.norm()
             if not error <= TOLERANCE:
                 raise ArithmeticError(f"the {name} model's logits are off by {error:.1%}")
         timings = race(contenders, device=device)

@@ -1,25 +1,25 @@
 """The `squared-relu` command.
 
-Each subcommand is a module here. Its docstring is its help, `add_arguments` declares its flags,
-and `run` does the work and may return an exit status. They import torch only inside `run`.
+Each subcommand is a module in `COMMANDS`. Its docstring is its help, `add_arguments` declares its
+flags, and `run` does the work and may return an exit status. They import torch only inside `run`.
 """
 
 import _thread
 import argparse
 import contextlib
 import io
-import pkgutil
 import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from importlib import import_module
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .. import __version__
 from ..files import InputError
+from . import bench, count, doctor, generate, grade, labs, profile, relufy, reproduce, train
 
+COMMANDS = bench, count, doctor, generate, grade, labs, profile, relufy, reproduce, train
 _NO_MEMORY = re.compile("out of memory|DefaultCPUAllocator")  # as torch says it, on each device
 
 
@@ -32,22 +32,22 @@ def make_parser() -> Parser:
     parser = Parser(prog="squared-relu", description="The tools of the book Squared ReLU.")
     parser.add_argument("--version", action="version", version=f"squared-relu {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in pkgutil.iter_modules(__path__):
-        command = import_module(f".{module.name}", __name__)
+    for command in COMMANDS:
+        name = command.__name__.rpartition(".")[2]
         about = command.__doc__ or ""
-        options = commands.add_parser(module.name, help=about.split("\n")[0], description=about)
+        options = commands.add_parser(name, help=about.split("\n")[0], description=about)
         command.add_arguments(options)
         options.set_defaults(run=command.run)
     return parser
 
 
-def _terminate(*_: Any) -> None:
+def _terminate(*_: object) -> None:
     """SIGTERM acts as Ctrl-C does, but only once: `timeout` sends two, and saving must finish."""
     signal.signal(signal.SIGTERM, lambda *_: None)
     raise KeyboardInterrupt
 
 
-def _repeat_interrupt(lost: Any) -> None:
+def _repeat_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in a destructor or in a callback from C, as in Numba."""
     if lost.exc_type is KeyboardInterrupt:
         signal.signal(signal.SIGTERM, _terminate)
@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _interruptible():
             return args.run(args) or 0
     except InputError as error:
-        problem = " ".join(str(error).split("\n"))
+        problem = str(error).replace("\n", " ")
     except ModuleNotFoundError as error:
         problem = f"this needs {error.name}, which is not installed; run `squared-relu doctor`"
     except KeyboardInterrupt:

@@ -9,7 +9,6 @@ import argparse
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from ..files import check_writable
 
@@ -21,7 +20,8 @@ modelled  limit is the speedup that the bytes allow, and reached is the share of
 
 
 def _shape(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"([1-9]\d{0,8}) ?[xX×] ?([1-9]\d{0,8})", text)):
+    match = re.fullmatch(r"([1-9]\d{0,8}) ?[xX×] ?([1-9]\d{0,8})", text)
+    if not match:
         raise argparse.ArgumentTypeError(f"expected DIMxHIDDEN, such as 768x3072, not {text!r}")
     return int(match[1]), int(match[2])
 
@@ -55,44 +55,45 @@ def run(args: argparse.Namespace) -> None:
     earlier = []  # read first, so that a file which cannot be added to costs no run
     if args.device == "cuda" and args.json and args.json.exists() and args.json.stat().st_size:
         earlier = cuda.cards(records.read_record(args.json), args.json)
-    results = _on_cuda(args) if args.device == "cuda" else _on_cpu(args)
+    measure = _on_cuda if args.device == "cuda" else _on_cpu
+    results = measure(args.shape, args.full)
+    print(LEGEND)
     if args.json:
         command = "squared-relu bench --device {} --shape {}x{}".format(args.device, *args.shape)
-        command += " --full" * args.full
+        if args.full:
+            command += " --full"
         record = records.make_record(f"bench-{args.device}", command, results, device=args.device)
         records.write_record(args.json, cuda.beside(record, earlier))
 
 
-def _on_cuda(args: argparse.Namespace) -> dict[str, Any]:
+def _on_cuda(shape: tuple[int, int], full: bool) -> object:
     from ..bench import cuda
 
-    if args.full:  # first, since it needs the hf extra
+    if full:  # first, since it needs the hf extra
         from ..bench import wide
 
-    results = cuda.run(args.shape)
-    if args.full:
+    results = cuda.run(shape)
+    if full:
         results["model"] = wide.run("cuda")
-    print(cuda.report(results), LEGEND, sep="\n")
+    print(cuda.report(results))
     return results
 
 
-def _on_cpu(args: argparse.Namespace) -> Any:
+def _on_cpu(shape: tuple[int, int], full: bool) -> object:
     import torch
     from tqdm import tqdm
 
-    from .. import machine
     from ..bench import suite, workloads
 
-    dim, hidden = args.shape
+    dim, hidden = shape
     workloads.check_fits(dim, hidden, 32 * dim * hidden, torch.device("cpu"))  # the largest case
-    cases = (suite.full_cases if args.full else suite.default_cases)(args.shape)
-    runner = suite.Runner()
-    results = [runner.measure(case) for case in tqdm(cases, desc="bench", unit="case")]
-    print(f"The Numba kernels on {machine.processor()}, {torch.get_num_threads()} threads.")
+    cases = suite.full_cases(shape) if full else suite.default_cases(shape)
+    results = list(map(suite.Runner().measure, tqdm(cases, desc="bench", unit="case")))
+    first = results[0]
+    print(f"The Numba kernels on {first.device}, {torch.get_num_threads()} threads.")
     print("Each result was checked against a float64 product before it was timed.\n")
-    print(suite.table(results))
-    print(f"\nEvery contender in the first row, which is {results[0].label}:")
-    for name, timing in results[0].timings.items():
+    print(suite.table(map(suite.summary, results)))
+    print(f"\nEvery contender in the first row, which is {first.label}:")
+    for name, timing in first.timings.items():
         print(f"  {name:14} {timing.median * 1e3:8.3f} ms")
-    print(LEGEND)
     return [result.to_json() for result in results]

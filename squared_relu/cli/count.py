@@ -27,5 +27,5 @@ def run(args: argparse.Namespace) -> None:
         for count in instructions.count(kernel, target, *args.shape)
     ]
     print("The down projection at {} × {}, for one token in float16.\n".format(*args.shape))
-    print(suite.aligned([instructions.summary(count) for count in counts]))
+    print(suite.table(map(instructions.summary, counts)))
     print(LEGEND)

@@ -31,16 +31,17 @@ def run(args: argparse.Namespace) -> None:
         if args.text and args.json.is_file() and args.json.samefile(args.text):
             raise InputError(f"--json would overwrite the text, {args.text}; choose another name")
 
+    from tabulate import tabulate
+
     from .. import pretrained, records
     from ..bench.profile import profile
 
     model, tokenizer = pretrained.load(args.model, args.device)
     found = profile(model, tokenizer, text or pretrained.SAMPLE, progress=True)
 
-    width = max(len(layer.name) for layer in found.layers)
-    print(f"{'layer':{width}}  {'activation':12}  {'zeros':>7}  sparsify")
-    for layer in found.layers:
-        print(f"{layer.name:{width}}  {layer.activation:12}  {layer.zeros:7.2%}  {layer.how}")
+    rows = [(layer.name, layer.activation, layer.zeros, layer.how) for layer in found.layers]
+    headers = "layer", "activation", "zeros", "sparsify"
+    print(tabulate(rows, headers, tablefmt="plain", floatfmt=".2%"))
     extent = "the whole text" if found.whole_text else "the start of the text"
     print(f"\nmeasured  {found.zeros:.2%} exact zeros, on {found.tokens} tokens ({extent})")
     print(
@@ -54,9 +55,9 @@ def run(args: argparse.Namespace) -> None:
     for (how, why), count in Counter((layer.how, layer.why) for layer in found.layers).items():
         print(f"          {count} {how}" + (f": {why}" if why else ""))
     if args.json:
-        words = [args.model, "--device", args.device] + ["--text", str(args.text)] * bool(args.text)
-        command = f"squared-relu profile {shlex.join(words)}"
+        command = f"squared-relu profile {shlex.quote(args.model)} --device {args.device}"
+        if args.text:
+            command += f" --text {shlex.quote(str(args.text))}"
         results = {"model": args.model, **asdict(found)}
-        records.write_record(
-            args.json, records.make_record("profile", command, results, device=args.device)
-        )
+        record = records.make_record("profile", command, results, device=args.device)
+        records.write_record(args.json, record)

@@ -84,13 +84,19 @@ def test_every_peer_computes_the_product(tokens):
         stored = rows.T.contiguous().view(40, 24) if "linear" in name else rows
         torch.testing.assert_close(torch.as_tensor(peer(h, stored)), h @ rows)
     up, down, x = nn.Linear(24, 40), nn.Linear(40, 24), torch.randn(tokens, 24)
-    blocks = peers.dense_block(x, up, down, "relu2", compiled=False)
-    assert list(blocks) == ["PyTorch", "NumPy"]
-    for peer in blocks.values():
-        got = torch.as_tensor(peer(x, up, down, "relu2"))
-        torch.testing.assert_close(got, down(up(x).relu() ** 2))
-        got = torch.as_tensor(peer(x, up, down, "relu", gate := nn.Linear(24, 40)))
-        torch.testing.assert_close(got, down(gate(x).relu() * up(x)))
+    gate = nn.Linear(24, 40)
+    blocks = [peers.Block(up, down, None, "relu2"), peers.Block(up, down, gate, "relu")]
+    dense = peers.dense_blocks(blocks, x, compiled=False)
+    assert list(dense) == ["PyTorch", "NumPy"]
+    for peer in dense.values():
+        torch.testing.assert_close(torch.as_tensor(peer(x, 0)), down(up(x).relu() ** 2))
+        torch.testing.assert_close(torch.as_tensor(peer(x, 1)), down(gate(x).relu() * up(x)))
+
+
+def test_the_dense_peers_keep_their_down_weight_row_by_row():
+    up, down = nn.Linear(24, 40), nn.Linear(40, 24)
+    benches.measure_blocks([(up, down)], [torch.randn(2, 1, 24)], rounds=1)
+    assert down.weight.is_contiguous()
 
 
 def test_bytes_count_the_rows_that_any_token_needs():

@@ -1,6 +1,7 @@
 """The GPU benchmark. A CPU runs all of it but the CUDA calls, with the Numba kernel standing in."""
 
 import contextlib
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -96,7 +97,7 @@ def test_break_even_is_where_the_kernel_stops_losing(speedups, size):
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch):
     right = gpu.block
-    monkeypatch.setattr(gpu, "block", lambda *problem: 2 * right(*problem))
+    monkeypatch.setattr(gpu, "block", lambda *args, **named: 2 * right(*args, **named))
     with pytest.raises(ArithmeticError, match="first call"):
         cuda.run(device="cpu")
 
@@ -104,7 +105,20 @@ def test_a_wrong_kernel_is_not_timed(monkeypatch):
 def test_a_graph_that_gives_another_result_is_not_timed(mock_graphs):
     total = torch.zeros(3)
     with pytest.raises(ArithmeticError, match="uncleared in a CUDA graph"):
-        cuda.race_graphs({"uncleared": lambda number: total.add_(1).clone()}, calls=2)
+        cuda.race_graphs({"uncleared": lambda number: total.add_(1).clone()}, 2, 1, total.device)
+
+
+def test_the_wide_model_is_checked_and_timed_in_both_loops(monkeypatch):
+    pytest.importorskip("transformers")
+    from squared_relu.bench import wide
+
+    monkeypatch.setattr(torch, "compile", lambda model, **options: model)
+    monkeypatch.setattr(wide, "race", partial(timing.race, rounds=1, seconds=0, warm_up=False))
+    for name, size in {"LAYERS": 1, "VOCABULARY": 64, "STEPS": 4}.items():
+        monkeypatch.setattr(wide, name, size)
+    results = wide.run("cpu", (128, 512))
+    assert results["zeros"] == pytest.approx(0.9, abs=0.02)
+    assert [row["model"] for row in cuda.model_rows(results)] == ["dense", "sparse", "screened"] * 2
 
 
 @pytest.mark.gpu

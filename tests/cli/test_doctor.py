@@ -38,10 +38,10 @@ def test_a_gpu_that_torch_cannot_start_is_named(monkeypatch, capsys):
     ],
 )
 def test_a_mac_that_lists_mps_but_cannot_allocate_passes(fault, status, state, monkeypatch, capsys):
-    def move(module, device):
+    def move(module, device, *dtype):
         if device == "mps":
             raise RuntimeError(fault)
-        return real(module, device)
+        return real(module, device, *dtype)
 
     real = torch.nn.Module.to
     monkeypatch.setattr(torch.nn.Module, "to", move)
