@@ -393,14 +393,18 @@ import triton.language as tl
 
 def test_a_seed_gives_the_kernels_the_cases_that_they_had_under_torch(monkeypatch):
     """The digests are of the cases that torch drew, before these checks used NumPy."""
-    cases = []
-    monkeypatch.setattr(lab3, "check_kernel", lambda _, __, drawn, *a, **k: cases.extend(drawn))
+    drawn = []
+
+    def remember(answer, right, cases, *rest, **options):
+        drawn.extend(cases)
+
+    monkeypatch.setattr(lab3, "check_kernel", remember)
     digests = {}
     for seed in (0, 7, 2**32 - 1):
-        cases.clear()
+        drawn.clear()
         for task in load_exercises()["lab3"][:-1]:
             task.check(None, seed)
-        tensors = [torch.as_tensor(value) for case in cases for value in case]
+        tensors = [torch.as_tensor(value) for case in drawn for value in case]
         text = str([(tensor.dtype, (tensor + 0).tolist()) for tensor in tensors])
         digests[seed] = hashlib.sha256(text.encode()).hexdigest()[:8]
     assert digests == {0: "d5b799b2", 7: "607df5db", 2**32 - 1: "03f958b5"}

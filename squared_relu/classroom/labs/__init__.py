@@ -1,4 +1,14 @@
-"""The list of labs, and `Lab`, which checks answers inside a notebook."""
+"""The list of labs, and `Lab`, which checks answers inside a notebook.
+
+To add an exercise:
+
+1. Its check goes in its lab's module here, under `@exercise(..., since=N)`, where N is one more
+   than the lab's version. Copy a neighbour: a right answer, cases, and a hint for each mistake.
+2. Its question and solution go in the lab's master, in `notebooks/labs`, whose `Lab(...)` line
+   gets `version=N`. `copies.py` describes the marks that a master may hold.
+3. Two wrong answers and another right one go in `tests/classroom/test_checks.py`, a way to call
+   the answer in `test_mutants.py` beside it, and the lab's new total in `test_copies.py`.
+"""
 
 import runpy
 import sys

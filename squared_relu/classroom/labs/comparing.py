@@ -8,20 +8,21 @@ import random
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 from ...simulator.memory import is_tensor
 from .exercises import Wrong, describe
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
+Case = Sequence[object]  # the arguments of one call
 
 
 def compare(
     answer: Function,
     right: Function,
-    cases: Iterable[Sequence[Any]],
+    cases: Iterable[Case],
     mistakes: Mapping[str, Function] | None = None,
 ) -> None:
     """Raise `Wrong` at the first tuple of arguments on which `answer` and `right` disagree.
@@ -31,11 +32,12 @@ def compare(
     """
     if not callable(answer):
         raise Wrong(f"The answer must be a function, not {type(answer).__name__}.")
-    if not (cases := list(cases)):
+    cases = list(cases)
+    if not cases:
         raise ValueError("`compare` was given no cases, so any answer would pass")
     for case in cases:
         expected = right(*copy.deepcopy(case))  # first, so that a faulty case blames no answer
-        inputs = show(dict(zip(inspect.signature(right).parameters, case, strict=False)))
+        inputs = show(by_name(right, case))
         try:
             actual = answer(*copy.deepcopy(case))
         except (NotImplementedError, Wrong):
@@ -47,7 +49,11 @@ def compare(
             raise Wrong(f"{hint}The smallest input that fails is\n{inputs}\n{problem}")
 
 
-def _diagnose(answer: Function, mistakes: Mapping[str, Function], cases: list[Any]) -> str:
+def by_name(function: Function, case: Case) -> dict[str, Any]:
+    return dict(zip(inspect.signature(function).parameters, case, strict=False))
+
+
+def _diagnose(answer: Function, mistakes: Mapping[str, Function], cases: list[Case]) -> str:
     with contextlib.suppress(Exception):  # an answer that raises here gets no hint
         tried = [(answer(*copy.deepcopy(case)), case) for case in cases]
         for hint, mistake in mistakes.items():
@@ -56,7 +62,7 @@ def _diagnose(answer: Function, mistakes: Mapping[str, Function], cases: list[An
     return ""
 
 
-def difference(actual: Any, expected: Any) -> str:
+def difference(actual: object, expected: object) -> str:
     """How two tensors, numbers or sequences of numbers differ; empty if only by rounding."""
     if actual is None:
         return "Your function returned None. Is `return` missing?"
@@ -81,13 +87,13 @@ def difference(actual: Any, expected: Any) -> str:
     )
 
 
-def _floats(value: Any) -> np.ndarray:
+def _floats(value: object) -> np.ndarray:
     if torch := sys.modules.get("torch"):  # NumPy cannot read a tensor on a GPU, or in a graph
         value = torch.as_tensor(value, dtype=torch.float64).numpy(force=True)
     return np.asarray(value, np.float64)
 
 
-def show(values: Mapping[str, Any]) -> str:
+def show(values: Mapping[str, object]) -> str:
     """One indented line for each value: small tensors in full, large ones by their shape."""
     return textwrap.indent("\n".join(f"{k} = {_short(v)}" for k, v in values.items()), "  ")
 
@@ -102,7 +108,7 @@ def _short(value: Any) -> str:
     return f"{value + 0.0:.6g}" if isinstance(value, float) else repr(value)
 
 
-def compare_number(answer: Any, right: float, mistakes: Mapping[str, float]) -> None:
+def compare_number(answer: SupportsFloat, right: float, mistakes: Mapping[str, float]) -> None:
     """Accept a number within 0.2% of `right`. The message never reveals it."""
     try:
         value = float(answer)
@@ -118,7 +124,7 @@ def compare_number(answer: Any, right: float, mistakes: Mapping[str, float]) -> 
     raise Wrong(f"{value:.6g} is not right. Go through your working again with the next hint.")
 
 
-def draw_numbers(seed: int, **choices: Sequence[float]) -> dict[str, Any]:
+def draw_numbers(seed: int, **choices: Sequence[float]) -> dict[str, float]:
     """One value for each name. Only `random()` is promised to stay the same in every Python."""
     return {
         name: values[int(random.Random(f"{name} {seed}").random() * len(values))]
@@ -126,7 +132,7 @@ def draw_numbers(seed: int, **choices: Sequence[float]) -> dict[str, Any]:
     }
 
 
-def with_fractions(cases: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+def with_fractions(cases: Sequence[Sequence[Any]]) -> list[Case]:
     """These cases, and before the last a copy of it in eighths, which floats hold exactly.
 
     Whole numbers alone would pass an answer that rounds, or that takes `> 0` for `>= 1`.

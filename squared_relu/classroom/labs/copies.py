@@ -12,21 +12,18 @@ from . import FORMAT, LABS, VERSIONS
 
 _IN_WHEEL = Path(__file__).with_name("masters")
 MASTERS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "notebooks" / "labs"
+_NOTEBOOKS = sorted(MASTERS.glob("lab?-*.ipynb"))
 _SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)\n *# END SOLUTION$", re.M | re.S)
 _NUMBER = re.compile(r'\{\{(\w+)\}\}|lab\.numbers\["(\w+)"\]')
 
 
 def student_copies(seed: int = 0) -> dict[str, str]:
     """The text of each lab's notebook, without its solutions, by file name."""
-    return {master.name: _copy(master, seed, solutions=False) for master in _masters()}
+    return {master.name: _copy(master, seed, solutions=False) for master in _NOTEBOOKS}
 
 
 def solution_copies(seed: int = 0) -> dict[str, str]:
-    return {master.name: _copy(master, seed, solutions=True) for master in _masters()}
-
-
-def _masters() -> list[Path]:
-    return sorted(MASTERS.glob("lab?-*.ipynb"))
+    return {master.name: _copy(master, seed, solutions=True) for master in _NOTEBOOKS}
 
 
 def _copy(master: Path, seed: int, *, solutions: bool) -> str:

@@ -64,7 +64,7 @@ def written(lab: str, name: str, title: str, rubric: Mapping[str, int]) -> Exerc
     return Exercise(lab, name, title, sum(rubric.values()), rubric=lines)
 
 
-def assess(task: Exercise, namespace: Mapping[str, Any], seed: int) -> Feedback:
+def assess(task: Exercise, namespace: Mapping[str, object], seed: int) -> Feedback:
     """Check the answer in `namespace`. The notebook, the site and the grader all come here."""
     answer = namespace.get(task.name, ...)
     if answer is ... or (isinstance(answer, str) and not answer.strip()):
@@ -88,7 +88,9 @@ def assess(task: Exercise, namespace: Mapping[str, Any], seed: int) -> Feedback:
 @contextlib.contextmanager
 def _plain_torch(seed: int) -> Iterator[None]:
     """Torch with its usual settings and this seed, whatever the notebook has done to it."""
-    dtype = (torch := sys.modules["torch"]).get_default_dtype()
+    import torch
+
+    dtype = torch.get_default_dtype()
     try:
         torch.set_default_dtype(torch.float32)
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.enable_grad():

@@ -1,9 +1,7 @@
 """Checking a kernel in the simulator: its values, its writes and its reads. It needs no torch."""
 
-import inspect
-import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -12,27 +10,24 @@ import numpy as np
 from numpy import ndarray
 
 from ...simulator import KernelError, Trace, trace, triton
-from .comparing import Function, compare, difference, show, with_fractions
+from ...simulator.launching import Kernel
+from .comparing import Case, Function, by_name, compare, difference, show, with_fractions
 from .exercises import Wrong
 from .pictures import sketch
 
 _MAX_STEPS = 30_000  # statements in one launch: hundreds of times what a solution takes
+_UNDEFINED = "Likely cause: a masked load with no `other=` is undefined.\n"
 
 
 class Dice:
     """What torch draws after `manual_seed(seed)`, so that a seed's cases are the same anywhere."""
 
     def __init__(self, seed: int) -> None:
-        state = [int(seed) % 2**32]  # torch and Python have one generator, but seed it differently
-        for i in range(1, 624):
-            state.append((1812433253 * (state[-1] ^ state[-1] >> 30) + i) % 2**32)
-        self._twister = random.Random()
-        self._twister.setstate((3, (*state, 624), None))
+        self._twister = np.random.RandomState(int(seed) % 2**32)  # torch's generator, and frozen
 
     def below(self, n: int, *shape: int) -> ndarray:
         """As `torch.randint(n, shape)`, in float32."""
-        numbers = [self._twister.getrandbits(32) % n for _ in np.ndindex(shape)]
-        return np.array(numbers, np.float32).reshape(shape)
+        return np.asarray(self._twister.randint(0, 2**32, shape, np.uint32) % n, np.float32)
 
     def whole(self, *shape: int) -> ndarray:
         """As `comparing.whole`."""
@@ -57,7 +52,15 @@ class Attempt:
     live: dict[str, ndarray]  # for each matrix that has rows to skip, those that it may read
 
     def __str__(self) -> str:
-        return f"{show(self.inputs)}{_launched(self.record)}"
+        return show(self.inputs) + self.sizes()
+
+    def sizes(self) -> str:
+        """The grid and the sizes, which the check chose and the student cannot otherwise see."""
+        if not self.record.launches:
+            return ""
+        launch = self.record.launches[0]
+        sizes = [f"{name} = {n}" for name, n in launch.arguments.items() if isinstance(n, int)]
+        return f"\nThe launch had the grid {launch.grid}, with {', '.join(sizes)}."
 
 
 # The launch that the last verdict was about, if it ran to its end. The site's pages draw it.
@@ -65,9 +68,9 @@ SHOWN: ContextVar[Attempt | None] = ContextVar("shown", default=None)
 
 
 def check_kernel(
-    answer: Any,
-    right: Function,
-    cases: list[Any],
+    answer: Kernel,
+    right: Callable[..., ndarray],
+    cases: Sequence[Case],
     mistakes: Mapping[str, Function],
     launch: Callable[..., None],
     *,
@@ -87,11 +90,12 @@ def check_kernel(
     kernel.launch_decides = True  # the checks choose the sizes of the blocks
     if "NotImplementedError" in kernel.fn.__code__.co_names:
         raise NotImplementedError
-    names = list(inspect.signature(right).parameters)
-    attempts: list[Attempt] = []
+    attempts = []
 
-    def run(*case: Any) -> ndarray:
-        out, inputs = np.full_like(right(*case), start), dict(zip(names, case, strict=True))
+    def run(*case: object) -> ndarray:
+        inputs = by_name(right, case)
+        out = np.full_like(right(*case), start)
+        SHOWN.set(None)
         try:
             with trace(_MAX_STEPS) as record:
                 attempt = Attempt(inputs, out, record, needed(**inputs))
@@ -99,8 +103,6 @@ def check_kernel(
             SHOWN.set(attempt)
             _check_writes(record, out, shared=start == 0)
         except (KernelError, Wrong) as error:
-            if isinstance(error, KernelError):
-                SHOWN.set(None)
             raise Wrong(f"{error}\nThe smallest input that fails is\n{attempt}") from None
         attempts.append(attempt)
         return out
@@ -108,48 +110,45 @@ def check_kernel(
     try:
         compare(run, right, with_fractions(cases), mistakes)
     except Wrong as wrong:
-        failed = next((a for a in attempts if difference(a.out, right(**a.inputs))), None)
-        if failed is None:
-            raise
-        SHOWN.set(failed)
-        undefined = np.isnan(failed.out) & ~np.isnan(right(**failed.inputs))
-        cause = "Likely cause: a masked load with no `other=` is undefined.\n"
-        cause = cause if undefined.any() else ""
-        raise Wrong(f"{cause}{wrong}{_launched(failed.record)}") from None
-    for attempt in reversed(attempts):  # the largest draws best
-        SHOWN.set(attempt)
-        if problem := _wasted_rows(attempt) or waste(attempt.record, **attempt.inputs):
-            raise Wrong(f"{problem}\nThe input was\n{attempt}", _picture(attempt))
+        for attempt in attempts:
+            expected = right(**attempt.inputs)
+            if difference(attempt.out, expected):
+                SHOWN.set(attempt)
+                undefined = np.isnan(attempt.out) & ~np.isnan(expected)
+                cause = _UNDEFINED if undefined.any() else ""
+                raise Wrong(f"{cause}{wrong}{attempt.sizes()}") from None
+        raise
+    pictures = [_check_reads(attempt, waste) for attempt in reversed(attempts)]  # largest first
     SHOWN.set(attempts[-1])
-    return _picture(attempts[-1])
+    return pictures[0]
 
 
-def _argument(value: Any) -> Any:
+def _argument(value: object) -> object:
     """A tensor on an array's memory, where there is torch, as an autotuner's hooks expect."""
     torch = sys.modules.get("torch")
     return torch.from_numpy(value) if torch and isinstance(value, ndarray) else value
 
 
-def _reads(attempt: Attempt) -> list[tuple[str, ndarray, ndarray]]:
-    inputs, record = attempt.inputs, attempt.record
-    return [(name, record.reads(inputs[name]) > 0, live) for name, live in attempt.live.items()]
-
-
-def _picture(attempt: Attempt) -> str:
-    return "".join(sketch(*matrix) for matrix in _reads(attempt))
-
-
-def _wasted_rows(attempt: Attempt) -> str:
-    wasted = " and ".join(
-        f"rows {rows} of `{name}`"
-        for name, read, live in _reads(attempt)
-        if (rows := np.flatnonzero(read.any(axis=1) & ~live).tolist())
-    )
-    return wasted and (
-        f"The values are right, but the kernel read {wasted}, which it should skip.\nOnly a load's "
-        "own mask stops a fetch. If yours already skips some rows, compare its test with the "
-        "question's."
-    )
+def _check_reads(attempt: Attempt, waste: Callable[..., str]) -> str:
+    """Refuse needless work, or return the picture of what was read."""
+    SHOWN.set(attempt)
+    picture, wasted = "", []
+    for name, live in attempt.live.items():
+        read = attempt.record.reads(attempt.inputs[name]) > 0
+        picture += sketch(name, read, live)
+        if rows := np.flatnonzero(read.any(axis=1) & ~live).tolist():
+            wasted.append(f"rows {rows} of `{name}`")
+    if wasted:
+        problem = (
+            f"The values are right, but the kernel read {' and '.join(wasted)}, which it should "
+            "skip.\nOnly a load's own mask stops a fetch. If yours already skips some rows, "
+            "compare its test with the question's."
+        )
+    else:
+        problem = waste(attempt.record, **attempt.inputs)
+    if problem:
+        raise Wrong(f"{problem}\nThe input was\n{attempt}", picture)
+    return picture
 
 
 def _check_writes(record: Trace, out: ndarray, *, shared: bool) -> None:
@@ -168,12 +167,3 @@ def _check_writes(record: Trace, out: ndarray, *, shared: bool) -> None:
         )
     if not shared and (missed := np.flatnonzero(record.writes(out) == 0).tolist()):
         raise Wrong(f"The outputs {missed} are never stored. Store every one, even a zero.")
-
-
-def _launched(record: Trace) -> str:
-    """The grid and the sizes, which the check chose and the student cannot otherwise see."""
-    if not record.launches:
-        return ""
-    launch = record.launches[0]
-    sizes = [f"{name} = {n}" for name, n in launch.arguments.items() if isinstance(n, int)]
-    return f"\nThe launch had the grid {launch.grid}, with {', '.join(sizes)}."

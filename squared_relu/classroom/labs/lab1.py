@@ -1,12 +1,15 @@
 """The checks of lab 1, Gates and gradients."""
 
-from typing import Any
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import SupportsFloat
 
 import torch
 from torch import Tensor, nn
 
 from ...ffn import relu2
-from .comparing import compare, compare_number, draw_numbers, show, whole, with_fractions
+from .comparing import Function, compare, compare_number, draw_numbers, show, whole, with_fractions
 from .exercises import Wrong, exercise, written
 
 TITLE = "Gates and gradients"
@@ -14,13 +17,11 @@ TITLE = "Gates and gradients"
 # Leading axes of x, d and m: the smallest first, and each on several draws.
 _SHAPES = [((1,), 1, 1)] * 4 + [((1,), 2, 3), ((), 3, 2), ((3,), 4, 4), ((2, 5), 7, 13)] * 3
 
-
-def numbers(seed: int) -> dict[str, Any]:
-    return draw_numbers(seed, gain=[n / 100 for n in range(12, 71)], depth=[3, 4, 5])
+numbers = partial(draw_numbers, gain=[n / 100 for n in range(12, 71)], depth=[3, 4, 5])
 
 
 @exercise("lab1", "A threshold for each neuron", points=2)
-def threshold_block(answer: Any, seed: int) -> None:
+def threshold_block(answer: Function, seed: int) -> None:
     def right(x: Tensor, up: Tensor, thresholds: Tensor, rows: Tensor) -> Tensor:
         return relu2(x @ up.T - thresholds) @ rows
 
@@ -38,7 +39,7 @@ def threshold_block(answer: Any, seed: int) -> None:
 
 
 @exercise("lab1", "A gate in one matrix", points=3)
-def SquaredGate(answer: Any, seed: int) -> None:
+def SquaredGate(answer: Function, seed: int) -> None:
     def run(x: Tensor, both: Tensor, down: Tensor) -> Tensor:
         block = answer(*down.shape)
         if not isinstance(block, nn.Module):
@@ -54,22 +55,20 @@ def SquaredGate(answer: Any, seed: int) -> None:
         block.load_state_dict(weights, strict=False)
         return block(x)
 
-    def right(x: Tensor, both: Tensor, down: Tensor) -> Tensor:
+    def right(x: Tensor, both: Tensor, down: Tensor, power: int = 2) -> Tensor:
         gate, up = (x @ both.T).chunk(2, dim=-1)
-        return (relu2(gate) * up) @ down.T
+        return (gate.relu() ** power * up) @ down.T
 
     cases = [(whole(*n, d), whole(2 * m, d), whole(d, m)) for n, d, m in _SHAPES]
     mistakes = {
         "the two halves are swapped.": lambda x, b, d: right(x, b.roll(len(b) // 2, 0), d),
-        "the gate is not squared.": lambda x, b, d: (
-            ((x @ b.chunk(2)[0].T).relu() * (x @ b.chunk(2)[1].T)) @ d.T
-        ),
+        "the gate is not squared.": lambda x, b, d: right(x, b, d, power=1),
     }
     compare(run, right, with_fractions(cases), mistakes)
 
 
 @exercise("lab1", "Match the parameters", points=3)
-def matched_width(answer: Any, seed: int) -> None:
+def matched_width(answer: Function, seed: int) -> None:
     def right(dim: int, hidden: int, multiple: int) -> int:
         return hidden * (2 * dim + 1) // (3 * dim + 2) // multiple * multiple
 
@@ -86,13 +85,15 @@ def matched_width(answer: Any, seed: int) -> None:
 
 
 @exercise("lab1", "From a bilinear layer to ReLU² units", points=3)
-def as_squared_relu(answer: Any, seed: int) -> None:
+def as_squared_relu(answer: Function, seed: int) -> None:
     def run(x: Tensor, *layer: Tensor) -> Tensor:
-        parts, (m, d) = answer(*layer), layer[0].shape
+        m, d = layer[0].shape
+        parts = answer(*layer)
         if not isinstance(parts, tuple | list) or len(parts) != 3:
             raise Wrong("Return three tensors: `up, bias, new_rows`.")
         up, bias, rows = parts
-        k, shapes = len(up), [tuple(part.shape) for part in parts]
+        k = len(up)
+        shapes = [tuple(part.shape) for part in parts]
         if k > 4 * m or shapes != [(k, d), (k,), (k, d)]:
             raise Wrong(
                 f"For m = {m} and d = {d} the shapes must be (k, {d}), (k,) and (k, {d}), with k "
@@ -118,12 +119,9 @@ def as_squared_relu(answer: Any, seed: int) -> None:
 
 
 @exercise("lab1", "The gate's gradient, by hand", points=3)
-def gate_gradient(answer: Any, seed: int) -> None:
-    def through(slope: Any) -> Any:
-        def gradient(x: Tensor, gate: Tensor, up: Tensor, rows: Tensor, dy: Tensor) -> Tensor:
-            return (dy @ rows.T * slope(x @ gate.T, x @ up.T)).T @ x
-
-        return gradient
+def gate_gradient(answer: Function, seed: int) -> None:
+    def through(slope: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return lambda x, gate, up, rows, dy: (dy @ rows.T * slope(x @ gate.T, x @ up.T)).T @ x
 
     right = through(lambda g, u: 2 * g.relu() * u)
     sizes = [(1, 1, 1)] * 4 + [(1, 2, 3), (4, 4, 4), (5, 7, 13)] * 3
@@ -142,7 +140,7 @@ def gate_gradient(answer: Any, seed: int) -> None:
 
 
 @exercise("lab1", "How large an input can the stack take?", points=2)
-def largest_input(answer: Any, seed: int) -> None:
+def largest_input(answer: SupportsFloat, seed: int) -> None:
     gain, depth = numbers(seed).values()
 
     def root(degree: float) -> float:
@@ -162,11 +160,12 @@ def largest_input(answer: Any, seed: int) -> None:
 
 
 @exercise("lab1", "Cure a divergence", points=4)
-def calibrate(answer: Any, seed: int) -> None:
+def calibrate(answer: Callable[..., list[Tensor]], seed: int) -> None:
     for depth, d, m, target in [(1, 2, 8, 0.5), (2, 3, 12, 0.5), (4, 7, 29, 0.2), (6, 9, 36, 1.0)]:
         x = 1.5 * torch.randn(16, d) + 0.5
-        ups, rows = [[torch.randn(m, d) for _ in range(depth)] for _ in range(2)]
-        new = answer(x.clone(), [w.clone() for w in ups], [w.clone() for w in rows], target)
+        ups = [torch.randn(m, d) for _ in range(depth)]
+        rows = [torch.randn(m, d) for _ in ups]
+        new = answer(*deepcopy((x, ups, rows)), target)
         if new is None or [getattr(w, "shape", None) for w in new] != [(m, d)] * depth:
             raise Wrong(f"Return a list of {depth} tensors, each of the shape {(m, d)}.")
         for i, (up, old, scaled) in enumerate(zip(ups, rows, new, strict=True)):

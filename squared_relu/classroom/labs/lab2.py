@@ -1,25 +1,25 @@
 """The checks of lab 2, Zeros and bytes."""
 
-from typing import Any
+from functools import partial
+from typing import SupportsFloat
 
 import torch
 from torch import Tensor
 
-from .comparing import compare, compare_number, draw_numbers, whole, with_fractions
+from ...zeros import sparsity
+from .comparing import Function, compare, compare_number, draw_numbers, whole, with_fractions
 from .exercises import exercise, written
 
 TITLE = "Zeros and bytes"
 
-
-def numbers(seed: int) -> dict[str, Any]:
-    return draw_numbers(
-        seed,
-        dim=[2048, 2560, 3072, 4096],
-        hidden=range(8704, 14337, 512),
-        percent=range(72, 94),
-        bits=[4, 5, 6],
-        group=[48, 64, 96, 128, 192, 256],
-    )
+numbers = partial(
+    draw_numbers,
+    dim=[2048, 2560, 3072, 4096],
+    hidden=range(8704, 14337, 512),
+    percent=range(72, 94),
+    bits=[4, 5, 6],
+    group=[48, 64, 96, 128, 192, 256],
+)
 
 
 def _activations(*shape: int) -> Tensor:
@@ -28,58 +28,55 @@ def _activations(*shape: int) -> Tensor:
 
 
 @exercise("lab2", "Zeros in a left-padded batch", points=3)
-def zeros_per_sequence(answer: Any, seed: int) -> None:
-    def share(zero: Tensor, lengths: Tensor) -> Tensor:
-        return torch.stack([z[-n:].float().mean() for z, n in zip(zero, lengths, strict=True)])
-
-    def right(h: Tensor, lengths: Tensor) -> Tensor:
-        return share(h == 0, lengths)
+def zeros_per_sequence(answer: Function, seed: int) -> None:
+    def right(h: Tensor, lengths: Tensor) -> list[float]:
+        return [sparsity(sequence[-n:]) for sequence, n in zip(h, lengths, strict=True)]
 
     sizes = [(1, 2, 2)] * 4 + [(2, 3, 3), (4, 4, 4), (7, 11, 33)] * 3
     cases = [(_activations(b, t, m), torch.randint(1, t + 1, (b,))) for b, t, m in sizes]
     mistakes = {
-        "the padding is counted.": lambda h, n: (h == 0).float().mean(dim=(1, 2)),
+        "the padding is counted.": lambda h, n: list(map(sparsity, h)),
         "the padding is taken to be on the right.": lambda h, n: right(h.flip(1), n),
-        "negative values are counted as zeros.": lambda h, n: share(h <= 0, n),
-        "small values are counted as zeros.": lambda h, n: share(h.abs() < 1e-8, n),
-        "that is the share of values that are not zero.": lambda h, n: share(h != 0, n),
+        "negative values are counted as zeros.": lambda h, n: right(h.relu(), n),
+        "small values are counted as zeros.": lambda h, n: right(h.round(), n),
+        "that is the share of values that are not zero.": lambda h, n: right(h == 0, n),
     }
     compare(answer, right, cases, mistakes)
 
 
 @exercise("lab2", "Zeros among the living", points=3)
-def living_zeros(answer: Any, seed: int) -> None:
-    def right(batches: list[Tensor]) -> Tensor:
-        zero = torch.cat(batches) == 0
-        return zero[:, ~zero.all(dim=0)].float().mean()
+def living_zeros(answer: Function, seed: int) -> None:
+    def right(batches: list[Tensor]) -> float:
+        h = torch.cat(batches)
+        return sparsity(h[:, h.any(dim=0)])
 
-    def living(batches: list[Tensor]) -> list[Tensor]:
-        return [h[:, torch.cat(batches).any(dim=0)] for h in batches]
-
-    cases = [([torch.tensor([[1.0, 0, -1], [1, 0, 0]])],)]
+    cases = [
+        ([torch.tensor([[1.0, 0, -1], [1, 0, 0]])],),
+        ([torch.tensor([[0.25, 0, 1e-9], [0, 0, 0], [2, 0, 0]])],),  # small, but not zero
+    ]
     for tokens, m in [((2,), 3), ((1, 2), 3), ((1, 4), 4), ((2, 1, 9), 37)] * 3:
-        batches = [_activations(n, m).round() * (torch.arange(m) % 3 != 1) for n in tokens]
-        batches[0][0] = 1.0 * (torch.arange(m) % 3 != 1)  # some neurons fire here alone
+        alive = torch.arange(m) % 3 != 1
+        batches = [_activations(n, m).round() * alive for n in tokens]
+        batches[0][0] = alive  # some neurons fire here alone
         cases.append((batches,))
-    cases.insert(1, ([torch.tensor([[0.25, 0, 1e-9], [0, 0, 0], [2, 0, 0]])],))  # small, not zero
     mistakes = {
-        "dead neurons are not left out.": lambda bs: (torch.cat(bs) == 0).float().mean(),
+        "dead neurons are not left out.": lambda bs: sparsity(torch.cat(bs)),
         "a neuron whose activations are negative is taken for dead.": lambda bs: right(
-            [h[:, (torch.cat(bs) > 0).any(dim=0)] for h in bs]
+            [h * (torch.cat(bs) > 0).any(dim=0) for h in bs]
         ),
         "that is the share of values that are not zero.": lambda bs: 1 - right(bs),
         "a small batch counts as much as a large one.": lambda bs: (
-            sum((h == 0).float().mean() for h in living(bs)) / len(bs)
+            sum(sparsity(h[:, torch.cat(bs).any(dim=0)]) for h in bs) / len(bs)
         ),
         "each batch is judged alone. A neuron is dead only if it fires in none.": lambda bs: (
-            torch.cat([(h[:, h.any(dim=0)] == 0).flatten() for h in bs]).float().mean()
+            sparsity(torch.cat([h[:, h.any(dim=0)].flatten() for h in bs]))
         ),
     }
     compare(answer, right, cases, mistakes)
 
 
 @exercise("lab2", "Count the traffic, line by line", points=3)
-def bytes_fetched(answer: Any, seed: int) -> None:
+def bytes_fetched(answer: Function, seed: int) -> None:
     def right(h: Tensor, row_bytes: int, line: int) -> int:
         starts = (h.any(dim=0).nonzero().flatten() * row_bytes).tolist()
         spans = [range(at // line, (at + row_bytes - 1) // line + 1) for at in starts]
@@ -104,7 +101,7 @@ def bytes_fetched(answer: Any, seed: int) -> None:
 
 
 @exercise("lab2", "The largest batch that still skips", points=3)
-def largest_batch(answer: Any, seed: int) -> None:
+def largest_batch(answer: Function, seed: int) -> None:
     def right(rates: Tensor, budget: float) -> int:
         tokens = torch.arange(1, 1000)[:, None]
         return int(((1 - (1 - rates.double()) ** tokens).mean(dim=1) <= budget).sum())
@@ -124,9 +121,11 @@ def largest_batch(answer: Any, seed: int) -> None:
 
 
 @exercise("lab2", "Predict a layer's speedup", points=2)
-def layer_speedup(answer: Any, seed: int) -> None:
+def layer_speedup(answer: SupportsFloat, seed: int) -> None:
     n = numbers(seed)
-    attention, matrix, s = 4 * n["dim"] ** 2, 2 * n["dim"] * n["hidden"], n["percent"] / 100
+    attention = 4 * n["dim"] ** 2  # bytes
+    matrix = 2 * n["dim"] * n["hidden"]
+    s = n["percent"] / 100
 
     def ratio(fixed: float, skipping: float) -> float:
         return (fixed + 3 * matrix) / (fixed + (3 - skipping * s) * matrix)
@@ -148,12 +147,9 @@ def layer_speedup(answer: Any, seed: int) -> None:
 
 
 @exercise("lab2", "A tighter screen", points=4)
-def grouped_bound(answer: Any, seed: int) -> None:
-    def groups(x: Tensor, errors: Tensor) -> Tensor:
-        return x.view(errors.shape[1], -1)
-
+def grouped_bound(answer: Function, seed: int) -> None:
     def right(x: Tensor, rough: Tensor, errors: Tensor) -> Tensor:
-        return rough @ x + errors @ groups(x, errors).norm(dim=1)
+        return rough @ x + errors @ x.view(errors.shape[1], -1).norm(dim=1)
 
     cases = [(torch.tensor([3.0, -4.0]), whole(1, 2), whole(1, 1).abs())]
     sizes = [(1, 2, 2), (2, 2, 3), (3, 3, 1), (13, 5, 7)] * 3
@@ -168,7 +164,7 @@ def grouped_bound(answer: Any, seed: int) -> None:
         ),
         loose + "it merges the groups into one.": lambda x, r, e: r @ x + e.norm(dim=1) * x.norm(),
         loose + "it adds absolute values, where Cauchy–Schwarz has lengths.": lambda x, r, e: (
-            r @ x + e @ groups(x, e).abs().sum(dim=1)
+            r @ x + e @ x.view(e.shape[1], -1).abs().sum(dim=1)
         ),
         "the groups take every g-th feature, not runs of neighbours.": lambda x, r, e: (
             r @ x + e @ x.view(-1, e.shape[1]).norm(dim=0)
@@ -178,9 +174,10 @@ def grouped_bound(answer: Any, seed: int) -> None:
 
 
 @exercise("lab2", "When does the screen pay?", points=2)
-def break_even(answer: Any, seed: int) -> None:
+def break_even(answer: SupportsFloat, seed: int) -> None:
     n = numbers(seed)
-    copy, extra = n["bits"] / 16, 8 / n["group"] / 2  # as shares of the up matrix's bytes
+    copy = n["bits"] / 16  # both as shares of the up matrix's bytes
+    extra = 8 / n["group"] / 2
     mistakes = {
         "the two numbers stored with each group are left out.": 1 - copy,
         "only half of each group's extra bytes are counted.": 1 - copy - extra / 2,

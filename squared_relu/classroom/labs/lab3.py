@@ -3,12 +3,13 @@
 They use NumPy and not torch, so that they also run in the site's pages.
 """
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
 
 from ...simulator import Trace, triton
+from ...simulator.launching import Kernel
 from .comparing import draw_numbers
 from .exercises import exercise, written
 from .kernel_checks import Dice, check_kernel
@@ -17,67 +18,67 @@ TITLE = "Kernel puzzles"
 
 _TILES = [(1, 1)] * 2 + [(2, 2), (3, 3)] * 2 + [(8, 4), (11, 7), (17, 16), (21, 13)]  # m and d
 
-
-def numbers(seed: int) -> dict[str, Any]:
-    return draw_numbers(seed, percent=range(70, 96))
+numbers = partial(draw_numbers, percent=range(70, 96))
 
 
 def _relu(z: ndarray) -> ndarray:
     return z.clip(min=0)
 
 
-def _tiled(kernel: Any, out: ndarray, *inputs: ndarray) -> None:
+def _tiled(kernel: Kernel, out: ndarray, *inputs: ndarray) -> None:
     """Launch a kernel whose programs each take some rows of its matrices."""
     m, d = next(tensor.shape for tensor in inputs if tensor.ndim == 2)
-    rows, columns = 2 if m < 8 else 4 if m < 20 else 8, triton.next_power_of_2(d)
-    kernel[(triton.cdiv(m, rows),)](*inputs, out, m, d, rows, columns)
+    rows = 2 if m < 8 else 4 if m < 20 else 8
+    kernel[(triton.cdiv(m, rows),)](*inputs, out, m, d, rows, triton.next_power_of_2(d))
 
 
 @exercise("lab3", "A masked load", points=2)
-def threshold_kernel(answer: Any, seed: int) -> str:
-    def right(z: ndarray, threshold: float) -> ndarray:
-        return _relu(z - threshold) ** 2
-
-    def launch(kernel: Any, out: ndarray, z: ndarray, threshold: float) -> None:
+def threshold_kernel(answer: Kernel, seed: int) -> str:
+    def launch(kernel: Kernel, out: ndarray, z: ndarray, threshold: float) -> None:
         kernel[(1,)](z, out, len(z), threshold, triton.next_power_of_2(len(z)))
 
     whole = Dice(seed).whole
-    cases = [(whole(n), threshold) for n in (1, 2, 3, 8, 37) for threshold in (0.5, -1.5)]
-    mistakes = {
-        "values below the threshold are squared too.": lambda z, t: (z - t) ** 2,
-        "the square is missing.": lambda z, t: _relu(z - t),
-        "the threshold is not subtracted.": lambda z, t: _relu(z) ** 2,
-    }
-    return check_kernel(answer, right, cases, mistakes, launch)
+    return check_kernel(
+        answer,
+        right=lambda z, threshold: _relu(z - threshold) ** 2,
+        cases=[(whole(n), threshold) for n in (1, 2, 3, 8, 37) for threshold in (0.5, -1.5)],
+        mistakes={
+            "values below the threshold are squared too.": lambda z, t: (z - t) ** 2,
+            "the square is missing.": lambda z, t: _relu(z - t),
+            "the threshold is not subtracted.": lambda z, t: _relu(z) ** 2,
+        },
+        launch=launch,
+    )
 
 
 @exercise("lab3", "Many programs", points=2)
-def gate_kernel(answer: Any, seed: int) -> str:
-    def right(g: ndarray, u: ndarray) -> ndarray:
-        return _relu(g) * u
-
-    def launch(kernel: Any, out: ndarray, g: ndarray, u: ndarray) -> None:
+def gate_kernel(answer: Kernel, seed: int) -> str:
+    def launch(kernel: Kernel, out: ndarray, g: ndarray, u: ndarray) -> None:
         block = 4 if len(g) < 20 else 16
         kernel[(triton.cdiv(len(g), block),)](g, u, out, len(g), block)
 
     whole = Dice(seed).whole
-    cases = [(whole(n), whole(n)) for n in (1, 1, 4, 4, 5, 8, 11, 77)]
-    mistakes = {
-        "the ReLU is applied to the product.": lambda g, u: _relu(g * u),
-        "the ReLU is applied to `u`.": lambda g, u: g * _relu(u),
-    }
-    return check_kernel(answer, right, cases, mistakes, launch)
+    return check_kernel(
+        answer,
+        right=lambda g, u: _relu(g) * u,
+        cases=[(whole(n), whole(n)) for n in (1, 1, 4, 4, 5, 8, 11, 77)],
+        mistakes={
+            "the ReLU is applied to the product.": lambda g, u: _relu(g * u),
+            "the ReLU is applied to `u`.": lambda g, u: g * _relu(u),
+        },
+        launch=launch,
+    )
 
 
 @exercise("lab3", "A loop and a sum", points=3)
-def count_kernel(answer: Any, seed: int) -> str:
+def count_kernel(answer: Kernel, seed: int) -> str:
     def right(h: ndarray) -> ndarray:
         return (h != 0).sum(axis=1, dtype=np.int32)
 
     def block(h: ndarray) -> int:
         return 4 if h.shape[1] < 20 else 8
 
-    def launch(kernel: Any, out: ndarray, h: ndarray) -> None:
+    def launch(kernel: Kernel, out: ndarray, h: ndarray) -> None:
         kernel[(len(h),)](h, out, h.shape[1], block(h))
 
     sizes = [(1, 1), (1, 3), (1, 4), (2, 3), (2, 6), (3, 8), (5, 23)]
@@ -97,81 +98,89 @@ def count_kernel(answer: Any, seed: int) -> str:
 
 
 @exercise("lab3", "A tile of a matrix", points=3)
-def biased_up_kernel(answer: Any, seed: int) -> str:
-    def right(x: ndarray, up: ndarray, bias: ndarray) -> ndarray:
-        return up @ x + bias
-
+def biased_up_kernel(answer: Kernel, seed: int) -> str:
     whole = Dice(seed).whole
-    cases = [(whole(d), whole(m, d), whole(m)) for m, d in _TILES]
-    mistakes = {
-        "the bias is missing.": lambda x, up, b: up @ x,
-        "the matrix is read as if stored column by column.": lambda x, up, b: (
-            x @ up.reshape(len(x), -1) + b
-        ),
-    }
-    return check_kernel(answer, right, cases, mistakes, _tiled)
+    return check_kernel(
+        answer,
+        right=lambda x, up, bias: up @ x + bias,
+        cases=[(whole(d), whole(m, d), whole(m)) for m, d in _TILES],
+        mistakes={
+            "the bias is missing.": lambda x, up, b: up @ x,
+            "the matrix is read as if stored column by column.": lambda x, up, b: (
+                x @ up.reshape(len(x), -1) + b
+            ),
+        },
+        launch=_tiled,
+    )
 
 
 @exercise("lab3", "A mask made of data", points=3)
-def gated_up_kernel(answer: Any, seed: int) -> str:
-    def right(x: ndarray, g: ndarray, up: ndarray) -> ndarray:
-        return _relu(g) * (up @ x)
-
+def gated_up_kernel(answer: Kernel, seed: int) -> str:
     whole = Dice(seed).whole
-    cases = [(whole(d), whole(m) - 1, whole(m, d)) for m, d in _TILES]
-    mistakes = {
-        "an open gate's value is not multiplied in.": lambda x, g, up: (g > 0) * (up @ x),
-        "a negative gate is treated as open.": lambda x, g, up: g * (up @ x),
-    }
     return check_kernel(
-        answer, right, cases, mistakes, _tiled, needed=lambda x, g, up: {"up": g > 0}
+        answer,
+        right=lambda x, g, up: _relu(g) * (up @ x),
+        cases=[(whole(d), whole(m) - 1, whole(m, d)) for m, d in _TILES],
+        mistakes={
+            "an open gate's value is not multiplied in.": lambda x, g, up: (g > 0) * (up @ x),
+            "a negative gate is treated as open.": lambda x, g, up: g * (up @ x),
+        },
+        launch=_tiled,
+        needed=lambda x, g, up: {"up": g > 0},
     )
 
 
 @exercise("lab3", "Programs that share an output", points=3)
-def int8_down_kernel(answer: Any, seed: int) -> str:
-    def right(h: ndarray, q: ndarray, scale: ndarray) -> ndarray:
-        return (h * scale) @ q
-
-    whole = (dice := Dice(seed)).whole
-    cases = [
-        (whole(m) * (dice.order(m) % 3 == 0), 40 * whole(m, d).astype(np.int8), abs(whole(m)) / 4)
-        for m, d in _TILES
-    ]
-    mistakes = {
-        "the scales are missing.": lambda h, q, s: h @ q,
-        "rows with a negative activation are skipped.": lambda h, q, s: right(_relu(h), q, s),
-    }
+def int8_down_kernel(answer: Kernel, seed: int) -> str:
+    dice = Dice(seed)
+    cases = []
+    for m, d in _TILES:
+        h = dice.whole(m) * (dice.order(m) % 3 == 0)
+        cases.append((h, 40 * dice.whole(m, d).astype(np.int8), abs(dice.whole(m)) / 4))
     return check_kernel(
-        answer, right, cases, mistakes, _tiled, start=0, needed=lambda h, q, scale: {"q": h != 0}
+        answer,
+        right=lambda h, q, scale: (h * scale) @ q,
+        cases=cases,
+        mistakes={
+            "the scales are missing.": lambda h, q, s: h @ q,
+            "rows with a negative activation are skipped.": lambda h, q, s: (_relu(h) * s) @ q,
+        },
+        launch=_tiled,
+        start=0,
+        needed=lambda h, q, scale: {"q": h != 0},
     )
 
 
 @exercise("lab3", "The fused sparse block", points=4)
-def reglu_kernel(answer: Any, seed: int) -> str:
-    def right(x: ndarray, gate: ndarray, up: ndarray, rows: ndarray) -> ndarray:
-        return (_relu(gate @ x) * (up @ x)) @ rows
-
-    def needed(x: ndarray, gate: ndarray, up: ndarray, rows: ndarray) -> dict[str, ndarray]:
-        return {"gate": np.ones(len(gate), bool), "up": gate @ x > 0, "rows": gate @ x > 0}
-
+def reglu_kernel(answer: Kernel, seed: int) -> str:
     whole = Dice(seed).whole
     cases = [(whole(d), whole(m, d), whole(m, d), whole(m, d)) for m, d in _TILES]
     cases[-1][1][0] = 0  # a gate of exactly zero is closed
-    mistakes = {
-        "`gate` and `up` are swapped.": lambda x, g, u, r: right(x, u, g, r),
-        "the gate is squared, but this is ReGLU.": lambda x, g, u, r: (
-            (_relu(g @ x) ** 2 * (u @ x)) @ r
-        ),
-        "negative activations are dropped, but a gated block can have them.": lambda x, g, u, r: (
-            (_relu(g @ x) * _relu(u @ x)) @ r
-        ),
-    }
-    return check_kernel(answer, right, cases, mistakes, _tiled, start=0, needed=needed)
+    return check_kernel(
+        answer,
+        right=lambda x, gate, up, rows: (_relu(gate @ x) * (up @ x)) @ rows,
+        cases=cases,
+        mistakes={
+            "`gate` and `up` are swapped.": lambda x, g, u, r: (_relu(u @ x) * (g @ x)) @ r,
+            "the gate is squared, but this is ReGLU.": lambda x, g, u, r: (
+                (_relu(g @ x) ** 2 * (u @ x)) @ r
+            ),
+            "negative activations are dropped, but a gated block can have them.": (
+                lambda x, g, u, r: (_relu(g @ x) * _relu(u @ x)) @ r
+            ),
+        },
+        launch=_tiled,
+        start=0,
+        needed=lambda x, gate, up, rows: {
+            "gate": np.ones(len(gate), bool),
+            "up": gate @ x > 0,
+            "rows": gate @ x > 0,
+        },
+    )
 
 
 @exercise("lab3", "Pack the live rows", points=4, since=2)
-def packed_down_kernel(answer: Any, seed: int) -> str:
+def packed_down_kernel(answer: Kernel, seed: int) -> str:
     def sizes(h: ndarray) -> tuple[int, int]:
         """CHUNK and ROWS."""
         return (8, 4) if 20 < len(h) < 40 else (16, 2)
@@ -179,20 +188,19 @@ def packed_down_kernel(answer: Any, seed: int) -> str:
     def right(h: ndarray, rows: ndarray, threshold: float) -> ndarray:
         return (h * (abs(h) > threshold)) @ rows
 
-    def launch(kernel: Any, out: ndarray, h: ndarray, rows: ndarray, threshold: float) -> None:
-        (m, d), (chunk, step) = rows.shape, sizes(h)
+    def launch(kernel: Kernel, out: ndarray, h: ndarray, rows: ndarray, threshold: float) -> None:
+        m, d = rows.shape
+        chunk, step = sizes(h)
         grid = (triton.cdiv(m, chunk),)
         kernel[grid](h, rows, out, m, d, threshold, chunk, step, triton.next_power_of_2(d))
-
-    def needed(h: ndarray, rows: ndarray, threshold: float) -> dict[str, ndarray]:
-        return {"rows": abs(h) > threshold}
 
     def waste(record: Trace, h: ndarray, rows: ndarray, threshold: float) -> str:
         chunk, step = sizes(h)
         for program, live in enumerate(np.split(abs(h) > threshold, range(chunk, len(h), chunk))):
             loads = [a.size for a in record.accesses(rows) if a.program[0] == program]
             tallest = max(loads, default=0) // triton.next_power_of_2(rows.shape[1])
-            if len(loads) > (enough := triton.cdiv(int(live.sum()), step)) or tallest > step:
+            enough = triton.cdiv(int(live.sum()), step)
+            if len(loads) > enough or tallest > step:
                 return (
                     f"The values are right, but program {program} does needless work.\n"
                     f"  live rows = {live.sum()}\n  tiles needed = {enough}, of height {step}\n"
@@ -210,7 +218,16 @@ def packed_down_kernel(answer: Any, seed: int) -> str:
         "rows with a negative activation are skipped.": lambda h, rows, t: right(_relu(h), rows, t),
         "an activation equal to the threshold is kept.": lambda h, rows, t: right(h, rows, t - 0.1),
     }
-    return check_kernel(answer, right, cases, mistakes, launch, start=0, needed=needed, waste=waste)
+    return check_kernel(
+        answer,
+        right,
+        cases,
+        mistakes,
+        launch,
+        start=0,
+        needed=lambda h, rows, threshold: {"rows": abs(h) > threshold},
+        waste=waste,
+    )
 
 
 on_a_gpu = written(
