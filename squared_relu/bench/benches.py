@@ -95,10 +95,10 @@ class BlockBench(Bench):
 
     def measure(self, zeros: float, tokens: int = 1, **options: Any) -> Comparison:
         """Time the blocks at about this share of zeros. The options are `measure_blocks`'s."""
-        copies = self.copies
-        ups = [_linear(rows) for rows in self.matrices[:copies]]
-        downs = [_linear(rows.view(self.dim, -1)) for rows in self.matrices[-copies:]]
-        gates = [_linear(rows) for rows in self.matrices[copies:-copies]]  # if there are any
+        paired = 2 * self.copies  # ups and downs alternate, and any gates follow them
+        ups = [_linear(rows) for rows in self.matrices[:paired:2]]
+        downs = [_linear(rows.view(self.dim, -1)) for rows in self.matrices[1:paired:2]]
+        gates = [_linear(rows) for rows in self.matrices[paired:]]
         shift = -NormalDist().inv_cdf(min(max(zeros, 1e-9), 1 - 1e-9))
         for first in gates or ups:
             first.bias = nn.Parameter(first.weight.new_full((self.hidden,), shift))
@@ -143,7 +143,9 @@ def measure_blocks(
     """
     example = inputs[0][0]
     backend = _backend(backend, example)
-    blocks = [peers.Block(*pair, gate, activation) for pair, gate in zip_longest(linears, gates)]
+    blocks = [
+        peers.Block(up, down, gate, activation) for (up, down), gate in zip_longest(linears, gates)
+    ]
     sparse, problems = [], []
     for number, block in enumerate(blocks):
         samples = list(inputs[number % len(inputs)])
@@ -159,7 +161,8 @@ def measure_blocks(
         sparse.append(converted)
         problems.append((samples, number))
 
-    firsts = [(block.first, x) for block, x in zip(blocks, inputs, strict=False)]
+    # Where all blocks share one input, the last stands for them in the count of zeros.
+    firsts = [(block.first, x) for block, x in zip(blocks[-len(inputs) :], inputs, strict=True)]
     part, passed = "block", None
     if screen:
         bounds = [upper_bound(x, make_screen(first.weight, first.bias)) for first, x in firsts]

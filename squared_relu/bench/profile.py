@@ -202,7 +202,7 @@ def _layer(
 def _screened(first: nn.Module, x: Tensor, zeros: float) -> float:
     """The weights' worth of bytes that a screen on `first` saves, judged on the inputs `x`."""
     weight = matrix(first)
-    passed = ~(upper_bound(x, make_screen(weight, first.bias)) <= 0)
+    passed = ~(upper_bound(x, make_screen(weight, getattr(first, "bias", None))) <= 0)
     needless = float((passed & (first(x) <= 0)).float().mean())
     cost = (weight.numel() + len(weight) * SCREEN_BYTES_PER_NEURON) / 4  # beside float32 weights
     return max((zeros - needless) * weight.numel() - cost, 0)  # or "auto" leaves it off
