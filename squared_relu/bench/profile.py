@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -22,8 +23,9 @@ from .traffic import SCREEN_BYTES_PER_NEURON
 
 WINDOW = 128  # tokens; a longer line is cut into several passages
 MAX_TOKENS = 8192  # of the text; enough to settle a layer's zeros to a few parts in a thousand
-SCREEN_SAMPLE = 32  # tokens on which the screen is tried
-SCREEN_TOKENS = 8  # of those, the most that come from one passage
+BATCH = 8  # passages
+SCREEN_PASSAGES = 4  # the screen is tried on so many
+SCREEN_TOKENS = 8  # at the end of each
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,18 @@ def profile(
         raise InputError("the tokenizer finds no tokens in this text")
     if max(map(max, ids)) >= len(model.get_input_embeddings().weight):
         raise InputError("the tokenizer has tokens that the model lacks; are they a pair?")
-    calls = [_inputs(model, passage) for passage in tqdm(ids, "prepare", disable=not progress)]
-    tracker, samples = _watch(model, plans, tqdm(calls, "profile", disable=not progress))
+    ids.sort(key=len)  # less padding
+    batches = [ids[at : at + BATCH] for at in range(0, len(ids), BATCH)]
+    calls = [_inputs(model, batch) for batch in tqdm(batches, "prepare", disable=not progress)]
+    tracker = _count(model, tqdm(calls, "profile", disable=not progress))
+    samples = _sample_inputs(model, plans, ids[:: math.ceil(len(ids) / SCREEN_PASSAGES)])
     zeros = tracker.zeros
 
     tokens = sum(map(len, ids))
     decoder, decoded = model, tokens
     if model.config.is_encoder_decoder:
         decoder = model.get_decoder()
-        decoded = sum(call["decoder_input_ids"].numel() for call in calls)
+        decoded = sum(int(call["decoder_attention_mask"].sum()) for call in calls)
     in_decoder = {*decoder.modules(), model.get_output_embeddings()}
     others = {module for module in in_decoder if not isinstance(module, nn.Embedding)}
     layers, decoding = [], []
@@ -124,39 +129,52 @@ def _limit(layers: list[LayerProfile], others: int, screen: bool) -> float:
     return read / (read - saved) if read > saved else math.inf
 
 
-def _inputs(model: PreTrainedModel, passage: list[int]) -> dict[str, Tensor]:
-    ids = torch.tensor([passage], device=model.device)
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+def _inputs(model: PreTrainedModel, batch: list[list[int]]) -> dict[str, Tensor]:
+    """Padded on the right, with a mask. The padding's token does not matter."""
+    rows = [torch.tensor(row, device=model.device) for row in batch]
+    ids = pad_sequence(rows, batch_first=True, padding_value=-1)
+    inputs = {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
     if model.config.is_encoder_decoder:
-        output = model.generate(**inputs, max_new_tokens=16, num_beams=1, do_sample=False)
-        inputs["decoder_input_ids"] = output[:, :-1]
+        output = model.generate(**inputs, max_new_tokens=16, num_beams=1, do_sample=False)[:, :-1]
+        ends = model.generation_config.eos_token_id
+        ended = torch.isin(output, output.new_tensor([] if ends is None else ends))
+        ended[:, 0] = False  # some models also start with their end token
+        inputs["decoder_input_ids"] = output
+        inputs["decoder_attention_mask"] = (ended.cumsum(1) == 0).long()
     return inputs
 
 
-def _watch(
-    model: PreTrainedModel, plans: list[Plan], calls: Iterable[dict[str, Tensor]]
-) -> tuple[SparsityTracker, dict[str, list[Tensor]]]:
-    """Count every block's zeros, and keep the latest inputs of each that could have a screen."""
+def _count(model: PreTrainedModel, calls: Iterable[dict[str, Tensor]]) -> SparsityTracker:
+    """The limits need every block's zeros, so one that cannot be counted is an error."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "track_sparsity")
+            with track_sparsity(model) as tracker:
+                for inputs in calls:
+                    model(**inputs)
+    except UserWarning as warning:
+        raise InputError(f"cannot profile it: {str(warning).partition('. ')[0]}") from None
+    return tracker
+
+
+def _sample_inputs(
+    model: PreTrainedModel, plans: list[Plan], ids: list[list[int]]
+) -> dict[str, list[Tensor]]:
+    """A few inputs of each block that could have a screen. Passages go alone, without padding."""
     samples: dict[str, list[Tensor]] = {each.name: [] for each in plans}
+    fused = {each.name: each.block for each in plans if each.block and each.how == FUSED}
+    calls = [_inputs(model, [passage]) for passage in ids if fused]
 
     def keep(sample: list[Tensor], _: nn.Module, args: tuple[Tensor]) -> None:
         sample += args[0].flatten(end_dim=-2)[-SCREEN_TOKENS:].clone()
-        del sample[:-SCREEN_SAMPLE]
 
-    try:
-        with warnings.catch_warnings(), ExitStack() as hooks:
-            warnings.filterwarnings("error", "track_sparsity")  # the limits need every block
-            tracker = hooks.enter_context(track_sparsity(model))
-            for each in plans:
-                if each.block and each.how == FUSED:
-                    first = each.block.gate or each.block.up
-                    hook = partial(keep, samples[each.name])
-                    hooks.enter_context(first.register_forward_pre_hook(hook))
-            for inputs in calls:
-                model(**inputs)
-    except UserWarning as warning:
-        raise InputError(f"cannot profile it: {str(warning).partition('. ')[0]}") from None
-    return tracker, samples
+    with ExitStack() as hooks:
+        for name, block in fused.items():
+            first = block.gate or block.up
+            hooks.enter_context(first.register_forward_pre_hook(partial(keep, samples[name])))
+        for inputs in calls:
+            model(**inputs)
+    return samples
 
 
 def _projections(plan: Plan) -> set[nn.Module | None]:

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from squared_relu import pretrained, records
+from squared_relu.bench import profile as profiling
 from squared_relu.bench.profile import passages, profile
 from squared_relu.bench.traffic import block_bytes
 from squared_relu.cli import main
@@ -27,14 +28,22 @@ def folder(tmp_path, tokenizer):
 
 
 @pytest.mark.parametrize("family", ["t5", "opt", "persimmon", "gpt2", "llama", "flan-t5", "bert"])
-def test_each_line_is_counted_as_it_is_alone(family, tokenizer):
+def test_padding_changes_nothing(family, tokenizer, monkeypatch):
     model = tiny(family)
-    found = profile(model, tokenizer, TEXT)
-    assert (len(found.layers), found.tokens, found.whole_text) == (2, 13, True)
-    assert (found.zeros > 0.3) == (family in ("t5", "opt", "persimmon"))
-    alone = [profile(model, tokenizer, line) for line in TEXT.splitlines() if line]
-    zeros = sum(each.tokens * each.layers[0].zeros for each in alone) / 13
-    assert found.layers[0].zeros == pytest.approx(zeros)
+    padded = profile(model, tokenizer, TEXT)
+    monkeypatch.setattr(profiling, "BATCH", 1)
+    assert profile(model, tokenizer, TEXT) == padded
+    assert (len(padded.layers), padded.tokens, padded.whole_text) == (2, 13, True)
+    assert (padded.zeros > 0.3) == (family in ("t5", "opt", "persimmon"))
+
+
+def test_a_translation_may_end_with_token_zero(tokenizer, monkeypatch):
+    model, written = tiny("t5"), torch.tensor([[1, 5, 0, 1, 1, 1]])  # start, a word, end, padding
+    model.generation_config.eos_token_id = 0
+    monkeypatch.setattr(model, "generate", lambda **_: written)
+    padded = profile(model, tokenizer, "a b c")
+    written = written[:, :3]
+    assert profile(model, tokenizer, "a b c").zeros == padded.zeros
 
 
 def test_the_limits_follow_from_the_bytes(tokenizer):
