@@ -5,16 +5,17 @@
 tensors a kernel is compiled, and on CPU tensors it runs in the simulator.
 """
 
-from importlib import import_module
 from typing import Any
 
-__all__ = ["sparse_down", "tl", "triton"]  # the first comes from the table of old paths
+__all__ = ["tl", "triton"]
 
 triton: Any
 tl: Any
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("triton", "tl"):  # on first use, since importing Triton takes a while
-        return getattr(import_module(".portable", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import portable  # on first use, since importing Triton takes a while
+
+    return getattr(portable, name)

@@ -19,31 +19,30 @@ except ImportError:
     real = None
 
 tl: Any = language if real is None else real.language
-Config, OPTIONS = launching.Config, launching.OPTIONS
 
 
 class Kernel(launching.Kernel):
     """A simulated kernel that Triton can also compile."""
 
-    def __init__(self, fn: Any, **options: Any) -> None:
+    def __init__(self, fn: object, **options: object) -> None:
         super().__init__(fn, **options)
         self._lock = threading.Lock()
 
-    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
-        devices = {a.device for a in (*args, *kwargs.values()) if isinstance(a, torch.Tensor)}
-        device = next(iter(devices), torch.device("cpu"))
-        if len(devices) > 1 or device.type not in ("cpu", "cuda"):
-            found = " and ".join(sorted(map(str, devices)))
-            raise KernelError(f"tensors must all be on the CPU or on one CUDA device, not {found}")
-        if device.type == "cuda":
-            return self._launch_compiled(device, grid, args, kwargs)
-        super()._launch(grid, *args, **kwargs)
-
-    def _launch_compiled(self, device: Any, grid: Any, args: Any, kwargs: Any) -> None:
-        # Triton launches on the current device, wherever the tensors are, and its autotuner
-        # keeps the arguments of the call in progress on itself.
-        with torch.cuda.device(device), self._lock:
-            self.tuned[grid](*args, **kwargs)
+    def _launch(self, grid: object, /, *args: object, **kwargs: object) -> None:
+        devices = {str(x.device) for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)}
+        if len(devices) > 1:
+            raise KernelError(
+                "tensors must all be on the CPU or on one CUDA device, not "
+                f"{' and '.join(sorted(devices))}"
+            )
+        device = min(devices, default="cpu")
+        if device.startswith("cuda"):
+            # Triton launches on the current device, wherever the tensors are, and its autotuner
+            # keeps the arguments of the call in progress on itself.
+            with torch.cuda.device(device), self._lock:
+                self.tuned[grid](*args, **kwargs)
+        else:
+            super()._launch(grid, *args, **kwargs)
 
     @functools.cached_property
     def jitted(self) -> Any:

@@ -9,13 +9,12 @@ import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from ..simulator.values import DTYPES
+from ..simulator.launching import keywords
 from . import gpu
-from .portable import OPTIONS, Kernel, real
+from .portable import Kernel, real
 
 TARGETS: dict[str, tuple[str, int | str, int]] = {
     "sm_75": ("cuda", 75, 32),  # T4
@@ -54,7 +53,7 @@ def kernel_device() -> str:
     return "cuda"
 
 
-def compile_for(target: str, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Compiled:
+def compile_for(target: str, kernel: Kernel, /, *args: object, **kwargs: object) -> Compiled:
     """Compile the code that `kernel[grid](*args, **kwargs)` would run on one of `TARGETS`.
 
     CPU tensors serve as arguments. An autotuned kernel takes its first configuration, unless
@@ -64,48 +63,34 @@ def compile_for(target: str, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Co
         raise ValueError(f"unknown target {target!r}; choose from {', '.join(TARGETS)}")
     jitted = kernel.jitted
     from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import create_function_from_signature
 
     if kernel.configs:
-        first = kernel.configs[0]
-        kwargs = (
-            first.kwargs | {"num_warps": first.num_warps, "num_stages": first.num_stages} | kwargs
-        )
-    options = {name: kwargs.pop(name) for name in OPTIONS if name in kwargs}
-    signature, constants, hints = {}, {}, {}
-    # A launch specialises in the same way: on constants, on 1, and on multiples of 16.
-    for place, (name, value) in enumerate(kernel.bind(*args, **kwargs).items()):
-        if name in kernel.constexprs or value is None or (type(value) is int and value == 1):
-            signature[name], constants[name] = "constexpr", value
-            continue
-        signature[name] = _type_name(value)
-        number = value.data_ptr() if isinstance(value, torch.Tensor) else value
-        if type(number) is int and number % 16 == 0:
-            hints[(place,)] = [["tt.divisibility", 16]]
-    source = real.compiler.ASTSource(jitted, signature, constants, hints)
-    code = real.compile(source, target=GPUTarget(*TARGETS[target]), options=options).asm
+        kwargs = keywords(kernel.configs[0]) | kwargs
+    # These are the steps of Triton's own launch, which would ask a driver for the target.
+    gpu_target = GPUTarget(*TARGETS[target])
+    backend = real.compiler.make_backend(gpu_target)
+    bind = create_function_from_signature(jitted.signature, jitted.params, backend)
+    options, *specialisation = jitted._pack_args(backend, kwargs, *bind(*args, **kwargs))
+    source = real.compiler.ASTSource(jitted, *specialisation)
+    code = real.compile(source, gpu_target, vars(options)).asm
     if "amdgcn" in code:
-        assembly, listing = code["amdgcn"], ""
-        patterns = r"\.vgpr_count: +(\d+)", r"\.private_segment_fixed_size: +(\d+)"
-    else:
-        assembly, listing = code["ptx"], _disassemble(code["cubin"])
-        patterns = r"REG:(\d+)", r"STACK:(\d+)"
-    registers, spilled = (int(re.findall(p, listing or assembly)[0]) for p in patterns)
-    return Compiled(assembly, registers, spilled, listing)
+        assembly = code["amdgcn"]
+        registers = _number(".vgpr_count", assembly)
+        return Compiled(assembly, registers, _number(".private_segment_fixed_size", assembly))
+    listing = _disassemble(code["cubin"])
+    return Compiled(code["ptx"], _number("REG", listing), _number("STACK", listing), listing)
 
 
-def _type_name(value: Any) -> str:
-    if isinstance(value, torch.Tensor):
-        return "*" + DTYPES[value.dtype].name.replace("uint", "u").replace("int", "i")
-    if type(value) is int:
-        return "i32" if -(2**31) <= value < 2**31 else "i64"
-    return "i1" if isinstance(value, bool) else "fp32"
+def _number(label: str, text: str) -> int:
+    return int(re.findall(rf"{label}: *(\d+)", text)[0])
 
 
 def _disassemble(cubin: bytes) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
-        command = [real.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", str(path)]
+        command = [real.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", path]
         # It starts nvdisasm, which Triton keeps in the same folder.
         env = os.environ | {"NVDISASM_PATH": str(Path(real.knobs.nvidia.nvdisasm.path).parent)}
         return subprocess.check_output(command, encoding="utf-8", env=env, stderr=subprocess.PIPE)
@@ -140,10 +125,10 @@ def interpret(script: str, timeout: float = 600) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "script.py")
         path.write_text(script, encoding="utf-8")
-        home = str(Path(__file__).parents[2])
+        home = Path(__file__).parents[2]
         try:
             done = subprocess.run(
-                [sys.executable, "-X", "utf8", "-c", _INTERPRET, str(path), home, *sys.path],
+                [sys.executable, "-X", "utf8", "-c", _INTERPRET, path, home, *sys.path],
                 env=os.environ | {"TRITON_INTERPRET": "1"},
                 capture_output=True,
                 encoding="utf-8",

@@ -3,45 +3,42 @@
 import builtins
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, partialmethod
 from math import erf as _erf
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from . import values
-from .memory import Pointer, access
+from .memory import Access, Pointer
 from .program import RUNNING, KernelError, running
-from .values import FLOAT, Block, DType, as_block, causes_of, promote, rearranged
+from .tracing import TRACE
+from .values import (  # noqa: F401 (kernels name every type)
+    DEFINED, FLOAT, MAX_ELEMENTS, Block, DType, Operand, as_block, as_mask, as_tuple, bfloat16,
+    cast, causes_of, float16, float32, float64, int1, int8, int16, int32, int64, promote, uint8,
+    uint16, uint32, uint64,
+)  # fmt: skip
 
-int8, int16, int32, int64, uint8, uint16, uint32, uint64 = values.INTEGERS
-float16, float32, float64 = values.FLOATS
-int1, bfloat16, tensor = values.int1, values.bfloat16, Block
+tensor = Block
 float8e4nv = float8e5 = "float8, which is outside the simulator"  # for comparing types only
 PropagateNan = SimpleNamespace(NONE="NONE", ALL="ALL")
+_Mask = Block | bool | None
 
 
 class constexpr:
     """Marks a parameter, or wraps a global, whose value is fixed when the kernel is compiled."""
 
-    def __new__(cls, value: Any) -> Any:
-        return super().__new__(cls) if RUNNING.get(None) is None else value
+    value: object
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(f"there is no tl.{name} here: it is misspelt, or outside the simulator")
-
-
-class _Library(SimpleNamespace):
-    def __getattr__(self, name: str) -> NoReturn:
-        __getattr__(name)
+    def __new__(cls, value: object) -> Any:
+        if RUNNING.get(None):
+            return value
+        wrapper = super().__new__(cls)
+        wrapper.value = value
+        return wrapper
 
 
-def _fixed(what: str, *numbers: Any) -> None:
+def _fixed(what: str, *numbers: object) -> None:
     if not all(isinstance(number, int) for number in numbers):
         raise KernelError(
             f"{what} must be known at compile time: use integer literals, or names annotated "
@@ -49,7 +46,7 @@ def _fixed(what: str, *numbers: Any) -> None:
         )
 
 
-def _shape(*sides: Any, what: str = "each side of a block") -> tuple[int, ...]:
+def _shape(sides: tuple, what: str = "each side of a block") -> tuple:
     shape = sides[0] if sides and isinstance(sides[0], tuple) else sides
     _fixed(what, *shape)
     for side in shape:
@@ -61,76 +58,78 @@ def _shape(*sides: Any, what: str = "each side of a block") -> tuple[int, ...]:
 # Programs, loops and checks
 
 
-def _along(axis: int, numbers: tuple[int, ...], absent: int) -> Block:
+def _along(axis: int, numbers: tuple[int, ...]) -> Block:
     _fixed("the axis", axis)
     if axis not in (0, 1, 2):
         raise KernelError(f"the axis must be 0, 1 or 2, not {axis}")
-    return Block(numbers[axis] if axis < len(numbers) else absent, int32)
+    return Block(numbers[axis], int32)
 
 
 def program_id(axis: int) -> Block:
-    return _along(axis, running().index, 0)
+    return _along(axis, (*running().index, 0, 0))
 
 
 def num_programs(axis: int) -> Block:
-    return _along(axis, running().grid, 1)
+    return _along(axis, (*running().grid, 1, 1))
 
 
 def range(
-    arg1: Any, arg2: Any = None, step: Any = None, num_stages: Any = None,
-    loop_unroll_factor: Any = None, disallow_acc_multi_buffer: bool = False, flatten: bool = False,
-    warp_specialize: bool = False, disable_licm: bool = False,
+    arg1: Operand, arg2: Operand | None = None, step: Operand | None = None,
+    num_stages: object = None, loop_unroll_factor: object = None,
+    disallow_acc_multi_buffer: bool = False, flatten: bool = False, warp_specialize: bool = False,
+    disable_licm: bool = False,
 ) -> Iterator[Block]:  # fmt: skip
-    bounds = [as_block(bound) for bound in _bounds(arg1, arg2, step)]
+    bounds = list(map(as_block, _bounds(arg1, arg2, step)))
     for bound in bounds:
         if bound.shape or bound.dtype.kind >= FLOAT:
             raise KernelError("the bounds of a loop must be single integers")
         bound.rely_on("This loop")
     if isinstance(step, Block) and step.array < 0:
         raise KernelError("a GPU counts down only if the step is known at compile time")
-    dtype = builtins.max((bound.dtype for bound in bounds), key=lambda dtype: dtype.rank)
-    return (Block(i, dtype) for i in builtins.range(*(int(x.to(dtype).array) for x in bounds)))
+    dtype = builtins.max(bounds, key=lambda bound: bound.dtype.rank).dtype
+    for i in builtins.range(*(int(bound.to(dtype).array) for bound in bounds)):
+        yield Block(i, dtype)
 
 
 def static_range(arg1: int, arg2: int | None = None, step: int | None = None) -> builtins.range:
-    _fixed("the bounds of tl.static_range", *_bounds(arg1, arg2, step))
     return builtins.range(*_bounds(arg1, arg2, step))
 
 
-def _bounds(arg1: Any, arg2: Any, step: Any) -> tuple[Any, ...]:
-    return *((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step
+def _bounds(arg1: object, arg2: object, step: object) -> tuple:
+    step = 1 if step is None else step
+    return (0, arg1, step) if arg2 is None else (arg1, arg2, step)
 
 
-def static_assert(cond: Any, msg: str = "") -> None:
+def static_assert(cond: bool, msg: str = "") -> None:
     _fixed("the condition of tl.static_assert", cond)
     device_assert(cond, msg)
 
 
-def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
+def device_assert(cond: Operand, msg: str = "", mask: _Mask = None) -> None:
     if not where(True if mask is None else mask, cond, True).array.all():
         raise KernelError(f"assertion failed. {msg}")
 
 
-def assume(cond: Any) -> None:
+def assume(cond: Operand) -> None:
     device_assert(cond, "The compiler relies on tl.assume, so a GPU could do anything")
 
 
-def static_print(*values: Any, **options: Any) -> None:
+def static_print(*values: object, **options: Any) -> None:
     if not any(running().index):  # it prints as the kernel is compiled, and not for each program
         print(*values, **options)
 
 
-def device_print(prefix: str, *args: Any) -> None:
+def device_print(prefix: str, *args: object) -> None:
     if not isinstance(prefix, str):
         raise KernelError('in a kernel, print takes a string first, as in print("x", x)')
     print(f"program {running().index} {prefix}", *args)
 
 
 def debug_barrier() -> None:
-    """A simulated program's threads are always in step."""
+    """Threads are always in step here, and each launch ends before the next begins."""
 
 
-def multiple_of(input: Any, values: Any) -> Any:
+def multiple_of(input: Operand, values: object) -> Operand:
     return input  # a hint to the compiler, as are the next two
 
 
@@ -139,49 +138,90 @@ max_contiguous = max_constancy = multiple_of
 
 # Memory
 
-_NO_OTHER = "a load with a mask and no `other` left it undefined; give it one, such as other=0"
+
+def _access(
+    kind: str, pointer: Pointer, mask: _Mask, value: Operand | None
+) -> tuple[np.ndarray, np.ndarray, Block]:
+    """Check and record an access. Returns its active offsets, its mask and a copy of its value."""
+    if not isinstance(pointer, Pointer):
+        raise KernelError(f"tl.{kind} needs a pointer: a tensor argument plus offsets")
+    memory = pointer.dtype
+    dtype = memory.element_ty
+    mask = as_mask(True if mask is None else mask)
+    if value is None:
+        if kind != "load":
+            raise KernelError(f"tl.{kind} needs a value to write, not None")
+        value = np.nan if dtype.kind == FLOAT else 0  # NaN makes an undefined value hard to miss
+    value = cast(value, int8 if dtype is int1 else dtype).to(dtype)  # a bool is a byte
+    shape = np.broadcast(pointer.array, mask.array, value.array).shape
+    if shape != pointer.shape and (kind != "load" or not pointer.shape):
+        raise KernelError(
+            f"tl.{kind} has pointers of shape {pointer.shape}, but a value or mask of shape {shape}"
+        )
+    on = np.full(shape, mask.array)
+    offsets = np.full(shape, pointer.array)[on]
+    error = memory.bounds_error(kind, offsets)
+    if kind != "load" or error:  # a load passes the doubt on to its result
+        mask.rely_on(f"The mask of this tl.{kind}")
+        pointer.rely_on(f"The address of this tl.{kind}", on)
+    if error:
+        raise error
+    if kind != "load":
+        value.rely_on(f"What this tl.{kind} writes", on)
+    if trace := TRACE.get():
+        program = running()
+        itemsize = memory.flat.itemsize
+        access = Access(program.index, program.line, kind, memory.name, offsets, itemsize, on.size)
+        memory.accesses.append(access)
+        trace.launches[-1].accesses.append(access)
+    return offsets, on, Block(np.full(shape, value.array), dtype, value.causes)
 
 
 def load(
-    pointer: Any, mask: Any = None, other: Any = None, *,
+    pointer: Pointer, mask: _Mask = None, other: Operand | None = None, *,
     cache_modifier: str = "", eviction_policy: str = "", volatile: bool = False,
 ) -> Block:  # fmt: skip
     if mask is None and other is not None:
         raise KernelError("tl.load takes `other` only together with `mask`")
-    mask = as_block(True if mask is None else mask)
-    offsets, on, fill = access("load", pointer, mask, other)
-    array = fill.array.copy()
-    array[on] = pointer.dtype.read(offsets)
-    result = Block(array, fill.dtype, pointer.causes)
-    if causes_of(pointer, mask, fill) is not None:
-        result = where(mask, result, fill)
-    return result.undefine(~on, _NO_OTHER) if other is None else result
+    offsets, on, result = _access("load", pointer, mask, other)
+    result.array[on] = pointer.dtype.read(offsets)
+    masks = [mask] if isinstance(mask, Block) else []
+    if causes_of(pointer, result, *masks) is not DEFINED:
+        result.causes = np.where(on, pointer.causes, result.causes)
+        result.causes = causes_of(result, *masks)
+    if other is None:
+        reason = "a load with a mask and no `other` left it undefined; give it one, such as other=0"
+        return result.undefine(~on, reason)
+    return result
 
 
 def store(
-    pointer: Any, value: Any, mask: Any = None, *,
+    pointer: Pointer, value: Operand, mask: _Mask = None, *,
     cache_modifier: str = "", eviction_policy: str = "",
 ) -> None:  # fmt: skip
-    offsets, on, new = access("store", pointer, mask, value)
+    offsets, on, new = _access("store", pointer, mask, value)
     pointer.dtype.write(offsets, new.array[on])
 
 
-def _atomic(kind: str, combine: Callable) -> Callable:
-    def atomic(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> Any:
-        offsets, on, value = access(kind, pointer, mask, val)
-        memory, dtype, new, old = pointer.dtype, value.dtype, value.array[on], value.array.copy()
-        if memory.flat.itemsize < 4 and (kind, dtype.kind) != ("atomic_add", FLOAT):
-            raise KernelError(f"tl.{kind} does not support {dtype}")
-        seen, distinct = np.empty_like(new), (np.diff(offsets) > 0).all()
-        # Lanes that may share an address take turns.
-        for lanes in [slice(None)] if distinct else np.arange(len(new))[:, None]:
-            seen[lanes] = memory.read(offsets[lanes])
-            both = Block(seen[lanes], dtype), Block(new[lanes], dtype)
-            memory.write(offsets[lanes], combine(*both).array)
-        old[on] = seen
-        return Block(old, dtype).undefine(~on, f"tl.{kind} returned it where its mask was false")
-
-    return atomic
+def _atomic(
+    kind: str, combine: Callable, pointer: Pointer, val: Operand, mask: _Mask = None,
+    sem: str = "", scope: str = "",
+) -> Block:  # fmt: skip
+    offsets, on, value = _access(kind, pointer, mask, val)
+    memory = pointer.dtype
+    dtype = value.dtype
+    if memory.flat.itemsize < 4 and (kind, dtype.kind) != ("atomic_add", FLOAT):
+        raise KernelError(f"tl.{kind} does not support {dtype}")
+    # Lanes that share an address take turns. Those in a run of rising offsets share none.
+    numbers = value.array[on]
+    for lanes in np.split(np.arange(len(offsets)), np.flatnonzero(np.diff(offsets) <= 0) + 1):
+        old = Block(memory.read(offsets[lanes]), dtype)
+        memory.write(offsets[lanes], combine(old, Block(numbers[lanes], dtype)).array)
+        numbers[lanes] = old.array
+    value.array[on] = numbers
+    return Block(value.array, dtype).undefine(
+        ~on, f"tl.{kind} returned it where its mask was false"
+    )
 
 
 def _above(a: Block, b: Block) -> Block:
@@ -194,24 +234,25 @@ def _above(a: Block, b: Block) -> Block:
 
 def _flushed(x: Block) -> Block:
     """A GPU's atomic addition, and most of its functions, take a float32 below 2⁻¹²⁶ for zero."""
-    if x.dtype is not float32:
-        return x
-    return Block(x.array * (np.abs(x.array) >= 2.0**-126), float32, x.causes)
+    return x * (abs(x) >= 2**-126) if x.dtype is float32 else x
 
 
-atomic_add = _atomic("atomic_add", lambda a, b: _flushed(_flushed(a) + _flushed(b)))
-atomic_max = _atomic("atomic_max", lambda a, b: where(_above(a, b), a, b))
-atomic_min = _atomic("atomic_min", lambda a, b: where(_above(a, b), b, a))
-atomic_and, atomic_or = _atomic("atomic_and", operator.and_), _atomic("atomic_or", operator.or_)
-atomic_xor = _atomic("atomic_xor", operator.xor)
-atomic_xchg = _atomic("atomic_xchg", lambda a, b: b)
+atomic_add = partial(_atomic, "atomic_add", lambda a, b: _flushed(_flushed(a) + _flushed(b)))
+atomic_max = partial(_atomic, "atomic_max", lambda a, b: where(_above(a, b), a, b))
+atomic_min = partial(_atomic, "atomic_min", lambda a, b: where(_above(a, b), b, a))
+atomic_and = partial(_atomic, "atomic_and", operator.and_)
+atomic_or = partial(_atomic, "atomic_or", operator.or_)
+atomic_xor = partial(_atomic, "atomic_xor", operator.xor)
+atomic_xchg = partial(_atomic, "atomic_xchg", lambda a, b: b)
 
 
-def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: Any = None, scope: Any = None) -> Block:
+def atomic_cas(
+    pointer: Pointer, cmp: Operand, val: Operand, sem: str = "", scope: str = ""
+) -> Block:
     if pointer.shape or as_block(cmp).dtype.kind == FLOAT:
         raise KernelError("tl.atomic_cas on anything but one integer is outside the simulator")
     expected = as_block(cmp, pointer.dtype.element_ty)
-    return _atomic("atomic_cas", lambda a, b: where(a == expected, b, a))(pointer, val)
+    return _atomic("atomic_cas", lambda a, b: where(a == expected, b, a), pointer, val)
 
 
 # Making and shaping blocks
@@ -219,19 +260,20 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: Any = None, scope: Any = N
 
 def arange(start: int, end: int) -> Block:
     _fixed("the bounds of tl.arange", start, end)
-    _shape(end - start, what="the length of tl.arange")
+    _shape((end - start,), "the length of tl.arange")
     if start < 0:
         raise KernelError("tl.arange cannot start below 0; start at 0, and subtract")
-    return Block(np.arange(start, builtins.min(end, start + 2 * values.MAX_ELEMENTS)), int32)
+    return Block(np.arange(start, builtins.min(end, start + 2 * MAX_ELEMENTS)), int32)
 
 
-def full(shape: Any, value: Any, dtype: DType) -> Block:
+def full(shape: tuple[int, ...], value: Operand, dtype: DType) -> Block:
     if not isinstance(shape, tuple):
         raise KernelError("a shape is a tuple or a list, as in (BLOCK,)")
-    return broadcast_to(reshape(as_block(value, cast(0, dtype).dtype), ()), shape)
+    cast(0, dtype)  # which refuses anything but a type of number
+    return broadcast_to(reshape(as_block(value, dtype)), shape)
 
 
-def zeros(shape: Any, dtype: DType) -> Block:
+def zeros(shape: tuple[int, ...], dtype: DType) -> Block:
     return full(shape, 0, dtype)
 
 
@@ -239,149 +281,164 @@ def zeros_like(input: Block) -> Block:
     return zeros(input.shape, input.dtype)
 
 
-def cast(input: Any, dtype: DType, fp_downcast_rounding: Any = None, bitcast: bool = False) -> Any:
-    return as_block(input).to(dtype, fp_downcast_rounding, bitcast)
+def broadcast_to(input: Block, *shape: object) -> Block:
+    return input.moved(np.broadcast_to, _shape(shape))
 
 
-def broadcast_to(input: Block, *shape: Any) -> Block:
-    return rearranged(lambda x: np.broadcast_to(x, _shape(*shape)), input)
+def reshape(input: Block, *shape: object, can_reorder: bool = False) -> Block:
+    return input.moved(np.reshape, _shape(shape))
 
 
-def reshape(input: Block, *shape: Any, can_reorder: bool = False) -> Block:
-    return rearranged(lambda x: x.reshape(_shape(*shape)), input)
+def expand_dims(input: Operand, axis: object) -> Block:
+    return as_block(input).moved(np.expand_dims, axis)
 
 
-def expand_dims(input: Any, axis: Any) -> Block:
-    return rearranged(lambda x: np.expand_dims(x, axis), as_block(input))
-
-
-def permute(input: Block, *dims: Any) -> Block:
-    return rearranged(lambda x: x.transpose(*dims) if dims else x.swapaxes(-1, -2), input)
-
-
-def flip(x: Block, dim: int | None = None) -> Block:
-    return rearranged(lambda a: np.flip(a, -1 if dim is None else dim), x)
-
-
-def join(a: Block, b: Block) -> Block:
-    return rearranged(lambda *both: np.stack(np.broadcast_arrays(*both), -1), a, b)
-
-
-def split(a: Block) -> tuple[Block, Block]:
-    if a.shape[-1] != 2:
-        raise KernelError(f"tl.split needs a last side of 2, not the shape {a.shape}")
-    return rearranged(lambda x: x[..., 0], a), rearranged(lambda x: x[..., 1], a)
-
-
-def gather(src: Block, index: Block, axis: int) -> Block:
-    inside = index.array.clip(0, src.shape[axis] - 1).astype(np.intp, casting="same_kind")
-    found = rearranged(lambda x: np.take_along_axis(x, inside, axis), src)
-    result = Block(found.array, src.dtype, causes_of(found, index))
-    return result.undefine(inside != index.array, "an index of tl.gather was out of range")
+def permute(input: Block, *dims: object) -> Block:
+    return input.moved(np.ndarray.transpose, *dims) if dims else input.moved(np.matrix_transpose)
 
 
 trans = permute
 
 
+def flip(x: Block, dim: int | None = None) -> Block:
+    return x.moved(np.flip, -1 if dim is None else dim)
+
+
+def join(a: Block, b: Block) -> Block:
+    return _select(arange(0, 2) == 0, a.moved(np.expand_dims, -1), b.moved(np.expand_dims, -1))
+
+
+def split(a: Block) -> tuple[Block, Block]:
+    if a.shape[-1] != 2:
+        raise KernelError(f"tl.split needs a last side of 2, not the shape {a.shape}")
+    return a.moved(np.take, 0, -1), a.moved(np.take, 1, -1)
+
+
+def gather(src: Block, index: Block, axis: int) -> Block:
+    inside = index.array.clip(0, src.shape[axis] - 1).astype(np.intp, casting="same_kind")
+    found = src.moved(np.take_along_axis, inside, axis)
+    found.causes = causes_of(found, index)
+    return found.undefine(inside != index.array, "an index of tl.gather was out of range")
+
+
 # Element by element
 
 
-def where(condition: Any, x: Any, y: Any) -> Block:
-    test = as_block(condition)
-    both = (x, y) if isinstance(x, Pointer) else promote(x, y)
-    chosen = rearranged(lambda a, b: np.where(test.array, a, b), *both)
-    return type(chosen)(chosen.array, chosen.dtype, causes_of(chosen, test))
+def _select(test: Block, a: Block, b: Block) -> Block:
+    if a.dtype is not b.dtype:
+        raise KernelError("mixing types, or pointers into two arguments, is outside the simulator")
+    causes = causes_of(test, a, b)
+    if causes is not DEFINED:
+        causes = np.maximum(test.causes, np.where(test.array, a.causes, b.causes))
+    return type(a)(np.where(test.array, a.array, b.array), a.dtype, causes)
 
 
-def _no_bfloat16(x: Any) -> Block:
-    return x.to(float32) if (x := as_block(x)).dtype is bfloat16 else x
+def where(condition: Operand, x: Operand, y: Operand) -> Block:
+    a, b = (x, as_block(y)) if isinstance(x, Pointer) else promote(x, y)
+    return _select(as_block(condition), a, b)
 
 
-def _extreme(swallowing: Callable, propagating: Callable) -> Callable:
-    def extreme(x: Any, y: Any, propagate_nan: Any = "NONE") -> Block:
-        a, b = promote(_no_bfloat16(x), _no_bfloat16(y))
-        pick = {"NONE": swallowing, "ALL": propagating}[str(propagate_nan).rpartition(".")[2]]
-        best = pick(a.array, b.array)
-        if a.dtype.kind == FLOAT:  # a GPU ranks -0 below 0, and NumPy only their reciprocals
-            best = np.where(best == 0, np.copysign(0, pick(1 / a.array, 1 / b.array)), best)
-        return Block(best, a.dtype, causes_of(a, b))
-
-    return extreme
+def _no_bfloat16(x: Operand) -> Block:
+    x = as_block(x)
+    return x.to(float32) if x.dtype is bfloat16 else x
 
 
-maximum, minimum = _extreme(np.fmax, np.maximum), _extreme(np.fmin, np.minimum)
+def _pick(
+    swallowing: np.ufunc, propagating: np.ufunc, x: Operand, y: Operand, propagate_nan: str = "NONE"
+) -> Block:
+    a, b = promote(_no_bfloat16(x), _no_bfloat16(y))
+    pick = {"NONE": swallowing, "ALL": propagating}[str(propagate_nan).rpartition(".")[2]]
+    best = pick(a.array, b.array)
+    if a.dtype.kind == FLOAT:  # a GPU ranks -0 below 0, and NumPy only their reciprocals
+        best = np.where(best == 0, np.copysign(0, pick(1 / a.array, 1 / b.array)), best)
+    return Block(best, a.dtype, causes_of(a, b))
 
 
-def clamp(x: Any, min: Any, max: Any, propagate_nan: Any = "NONE") -> Block:
-    if (result := minimum(maximum(x, min, propagate_nan), max, propagate_nan)).dtype.kind != FLOAT:
+maximum = partial(_pick, np.fmax, np.maximum)
+minimum = partial(_pick, np.fmin, np.minimum)
+
+
+def clamp(x: Operand, min: Operand, max: Operand, propagate_nan: str = "NONE") -> Block:
+    result = minimum(maximum(x, min, propagate_nan), max, propagate_nan)
+    if result.dtype.kind != FLOAT:
         raise KernelError("tl.clamp needs floats; for integers, use tl.minimum and tl.maximum")
     return result
 
 
-def _real(function: Any, flush: bool = False) -> Callable:
-    def real(x: Any) -> Block:
-        if (x := as_block(x)).dtype not in (float32, float64):
-            raise KernelError(f"this function needs float32, not {x.dtype}; use .to(tl.float32)")
-        keep = _flushed if flush else as_block
-        return keep(Block(function(keep(x).array), x.dtype, x.causes))
-
-    return real
+def _exact(function: Callable, x: Operand) -> Block:
+    x = as_block(x)
+    if x.dtype not in (float32, float64):
+        raise KernelError(f"this function needs float32, not {x.dtype}; use .to(tl.float32)")
+    return Block(function(x.array), x.dtype, x.causes)
 
 
-_quick = partial(_real, flush=True)
-exp, log, log2, sqrt_rn = map(_real, (np.exp, np.log, np.log2, np.sqrt))
-exp2, sin, cos, floor, ceil = map(_quick, (np.exp2, np.sin, np.cos, np.floor, np.ceil))
-erf, sqrt, rsqrt = map(_quick, (np.vectorize(_erf, "d"), np.sqrt, lambda x: 1 / np.sqrt(x)))
+def _quick(function: Callable, x: Operand) -> Block:
+    return _flushed(_exact(function, _flushed(as_block(x))))
 
 
-def sigmoid(x: Any) -> Block:
+exp = partial(_exact, np.exp)
+log = partial(_exact, np.log)
+log2 = partial(_exact, np.log2)
+sqrt_rn = partial(_exact, np.sqrt)
+exp2 = partial(_quick, np.exp2)
+sin = partial(_quick, np.sin)
+cos = partial(_quick, np.cos)
+floor = partial(_quick, np.floor)
+ceil = partial(_quick, np.ceil)
+erf = partial(_quick, np.vectorize(_erf, "d"))
+sqrt = partial(_quick, np.sqrt)
+rsqrt = partial(_quick, lambda x: 1 / np.sqrt(x))
+
+
+def sigmoid(x: Operand) -> Block:
     return 1 / (1 + exp(-x))
 
 
-def abs(x: Any) -> Block:
-    return Block(np.abs((x := as_block(x)).array), x.dtype, x.causes)
+def abs(x: Operand) -> Block:
+    x = as_block(x)
+    return Block(np.abs(x.array), x.dtype, x.causes)
 
 
-def fma(x: Any, y: Any, z: Any) -> Block:
+def fma(x: Operand, y: Operand, z: Operand) -> Block:
     dtype = (as_block(x) * as_block(y) + as_block(z)).dtype
     return (cast(x, float64) * cast(y, float64) + cast(z, float64)).to(dtype)
 
 
-def cdiv(x: Any, div: Any) -> Any:
+def cdiv(x: Operand, div: Operand) -> Operand:
     return (x + (div - 1)) // div
 
 
 # Reductions and scans. Like a GPU's, they work in rounds, and round each step to the block's type.
+# Their input is a block, or a tuple of blocks, and their result is the same.
 
 
-def _tuple(blocks: Any) -> tuple[Block, ...]:
-    return blocks if isinstance(blocks, tuple) else (blocks,)
-
-
-def reduce(input: Any, axis: int | None, combine_fn: Callable, keep_dims: bool = False) -> Any:
+def reduce(input: object, axis: int | None, combine_fn: Callable, keep_dims: bool = False) -> Any:
     """Each round joins neighbours in pairs."""
-    blocks = _tuple(input)
+    blocks = as_tuple(input)
     if not blocks[0].shape:
         raise KernelError("a single number cannot be reduced; it has no axes")
     shape = blocks[0].array.any(axis, keepdims=keep_dims).shape
-    blocks = tuple(rearranged(lambda a: a.ravel() if axis is None else a, x) for x in blocks)
-    before = (slice(None),) * ((axis or 0) % len(blocks[0].shape))
-    halves = [operator.itemgetter((*before, slice(start, None, 2))) for start in (0, 1)]
-    while blocks[0].shape[axis or 0] > 1:
-        blocks = _tuple(combine_fn(*(rearranged(half, x) for half in halves for x in blocks)))
+    to_front = (np.ravel,) if axis is None else (np.rollaxis, axis)
+    blocks = tuple(x.moved(*to_front) for x in blocks)
+    while blocks[0].shape[0] > 1:
+        evens = [x.moved(lambda array: array[::2]) for x in blocks]
+        odds = [x.moved(lambda array: array[1::2]) for x in blocks]
+        blocks = as_tuple(combine_fn(*evens, *odds))
     blocks = tuple(reshape(x, shape) for x in blocks)
     return blocks if isinstance(input, tuple) else blocks[0]
 
 
-def associative_scan(input: Any, axis: int, combine_fn: Callable, reverse: bool = False) -> Any:
+def associative_scan(input: object, axis: int, combine_fn: Callable, reverse: bool = False) -> Any:
     """Each round joins every element with one further back."""
-    blocks = _tuple(input)
+    blocks = as_tuple(input)
     place = np.indices(blocks[0].shape, sparse=True)[axis]
-    for step in (1 << i for i in builtins.range(place.size.bit_length() - 1)):
-        roll = partial(np.roll, shift=-step if reverse else step, axis=axis)
-        joined = _tuple(combine_fn(*(rearranged(roll, x) for x in blocks), *blocks))
+    step = 1
+    while step < place.size:
+        behind = [x.moved(np.roll, -step if reverse else step, axis) for x in blocks]
+        joined = as_tuple(combine_fn(*behind, *blocks))
         reached = Block((np.flip(place) if reverse else place) >= step, int1)
         blocks = tuple(map(partial(where, reached), joined, blocks))
+        step *= 2
     return blocks if isinstance(input, tuple) else blocks[0]
 
 
@@ -391,14 +448,16 @@ def _summable(x: Block, dtype: DType | None) -> Block:
     return as_block(x, dtype)  # float16 stays float16
 
 
-def sum(input: Block, axis: int | None = None, keep_dims: bool = False, dtype: Any = None) -> Block:
+def sum(
+    input: Block, axis: int | None = None, keep_dims: bool = False, dtype: DType | None = None
+) -> Block:
     x = _summable(input, dtype)
-    if x.shape and x.causes is None and x.dtype.primitive_bitwidth >= 32:  # the usual case, quickly
+    if x.shape and x.causes is DEFINED and x.dtype.primitive_bitwidth >= 32:  # the usual case
         return Block(x.array.sum(axis, keepdims=keep_dims, initial=-0.0), x.dtype)
     return reduce(x, axis, operator.add, keep_dims)
 
 
-def cumsum(input: Block, axis: int = 0, reverse: bool = False, dtype: Any = None) -> Block:
+def cumsum(input: Block, axis: int = 0, reverse: bool = False, dtype: DType | None = None) -> Block:
     return associative_scan(_summable(_no_bfloat16(input), dtype), axis, operator.add, reverse)
 
 
@@ -406,40 +465,44 @@ def cumprod(input: Block, axis: int = 0, reverse: bool = False) -> Block:
     return associative_scan(_no_bfloat16(input), axis, operator.mul, reverse)
 
 
-def _extremes(pick: Callable) -> tuple[Callable, Callable]:
-    def extreme(
-        input: Block, axis: Any = None, return_indices: bool = False,
-        return_indices_tie_break_left: bool = True, keep_dims: bool = False,
-    ) -> Any:  # fmt: skip
-        x = _no_bfloat16(input)
-        if return_indices:
-            x = x.undefine(np.isnan(x.array), "a NaN made the place of the extreme value arbitrary")
-            places = Block(np.indices(x.shape, sparse=True)[axis], int32)
-            ties = where(x == reduce(x, axis, pick, True), places, x.shape[axis] - 1)
-            return reduce(x, axis, pick, keep_dims), reduce(ties, axis, minimum, keep_dims)
-        if x.dtype.primitive_bitwidth < 32:
-            x = x.to(float32 if x.dtype.kind == FLOAT else int32)
-        return reduce(x, axis, pick, keep_dims)
-
-    def place(input: Block, axis: int, tie_break_left: bool = True, keep_dims: bool = False) -> Any:
-        return extreme(input, axis, True, tie_break_left, keep_dims)[1]
-
-    return extreme, place
+def _extreme(
+    pick: Callable, input: Block, axis: Any = None, return_indices: bool = False,
+    return_indices_tie_break_left: bool = True, keep_dims: bool = False,
+) -> Any:  # fmt: skip
+    x = _no_bfloat16(input)
+    if return_indices:
+        x = x.undefine(np.isnan(x.array), "a NaN made the place of the extreme value arbitrary")
+        places = Block(np.indices(x.shape, sparse=True)[axis], int32)
+        ties = where(x == reduce(x, axis, pick, True), places, x.shape[axis] - 1)
+        return reduce(x, axis, pick, keep_dims), reduce(ties, axis, minimum, keep_dims)
+    if x.dtype.primitive_bitwidth < 32:
+        x = x.to(float32 if x.dtype.kind == FLOAT else int32)
+    return reduce(x, axis, pick, keep_dims)
 
 
-(max, argmax), (min, argmin) = _extremes(maximum), _extremes(minimum)
+def _place(
+    pick: Callable, input: Block, axis: int, tie_break_left: bool = True, keep_dims: bool = False
+) -> Block:
+    return _extreme(pick, input, axis, return_indices=True, keep_dims=keep_dims)[1]
 
 
-def softmax(x: Block, dim: Any = None, keep_dims: bool = False, ieee_rounding: bool = False) -> Any:
+max = partial(_extreme, maximum)
+min = partial(_extreme, minimum)
+argmax = partial(_place, maximum)
+argmin = partial(_place, minimum)
+
+
+def softmax(x: Block, dim: int = 0, keep_dims: bool = False, ieee_rounding: bool = False) -> Block:
     powers = exp(x - max(x, dim or 0, keep_dims=keep_dims))
     return powers / sum(powers, dim or 0, keep_dims)
 
 
 def dot(
-    input: Block, other: Block, acc: Block | None = None, input_precision: Any = None,
-    allow_tf32: Any = None, max_num_imprecise_acc: Any = None, out_dtype: DType = float32,
+    input: Block, other: Block, acc: Block | None = None, input_precision: str | None = None,
+    allow_tf32: object = None, max_num_imprecise_acc: object = None, out_dtype: DType = float32,
 ) -> Block:  # fmt: skip
-    a, b, depth = input, other, 32 if input.dtype is int8 else 16
+    a, b = input, other
+    depth = 32 if a.dtype is int8 else 16
     if len(a.shape) < 2 or (*a.shape[:-2], a.shape[-1]) != b.shape[:-1] or a.shape[-1] < depth:
         raise KernelError(
             f"tl.dot needs shapes (M, K) and (K, N) with K >= {depth}, not {a.shape} and "
@@ -455,8 +518,9 @@ def dot(
     dtype = out_dtype if a.dtype is float16 else wide
     if out_dtype is bfloat16 or not (acc is None or acc.dtype is out_dtype is dtype):
         raise KernelError(f"this tl.dot gives {dtype}, so acc and out_dtype must be that too")
-    sides = [sum(x, axis, True) for x, axis in ((a, -1), (b, -2)) if x.causes is not None]
-    product = Block(a.to(wide).array @ b.to(wide).array, wide, causes_of(*sides))
+    product = Block(a.to(wide).array @ b.to(wide).array, wide)
+    if causes_of(a, b) is not DEFINED:
+        product.causes = causes_of(sum(a, -1, keep_dims=True), sum(b, -2, keep_dims=True))
     return (product if acc is None else acc + product).to(dtype)
 
 
@@ -465,12 +529,15 @@ _MATH = "abs ceil cos erf exp exp2 floor log log2 rsqrt sin sqrt sqrt_rn"
 _METHODS = """argmax argmin associative_scan atomic_add atomic_and atomic_cas atomic_max atomic_min
     atomic_or atomic_xchg atomic_xor broadcast_to cast cdiv cumprod cumsum expand_dims flip gather
     max min permute reduce reshape sigmoid softmax split store sum trans"""
+_LIBDEVICE = "acos asin atan cosh expm1 log10 log1p rint sinh tan tanh trunc"
 for _name in f"{_MATH} {_METHODS}".split():
-    setattr(Block, _name, globals()[_name])
+    setattr(Block, _name, partialmethod(globals()[_name]))
 Block.T = property(trans)  # type: ignore[attr-defined]
-math = _Library(fma=fma, **{name: globals()[name] for name in _MATH.split()})
-_MORE = "acos asin atan cosh expm1 log10 log1p rint sinh tan tanh trunc"
-_libdevice = _Library(**vars(math), **{name: _real(getattr(np, name)) for name in _MORE.split()})
-# Launches run one after another here, so none has another to wait for.
-_cuda = _Library(libdevice=_libdevice, gdc_wait=lambda: None, gdc_launch_dependents=lambda: None)
-extra = _Library(libdevice=_libdevice, cuda=_cuda)
+math = SimpleNamespace(fma=fma, **{name: globals()[name] for name in _MATH.split()})
+_libdevice = SimpleNamespace(**vars(math))
+for _name in _LIBDEVICE.split():
+    setattr(_libdevice, _name, partial(_exact, getattr(np, _name)))
+_cuda = SimpleNamespace(
+    libdevice=_libdevice, gdc_wait=debug_barrier, gdc_launch_dependents=debug_barrier
+)
+extra = SimpleNamespace(libdevice=_libdevice, cuda=_cuda)

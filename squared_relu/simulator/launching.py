@@ -5,22 +5,23 @@ import inspect
 import math
 import operator
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from . import language
-from .execution import Function
+from .execution import Function, Names
 from .memory import is_tensor
 from .program import KernelError
 from .tracing import TRACE, Trace
 
-OPTIONS = (  # a launch takes these for the compiler
-    *("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "launch_pdl", "debug"),
-    *("waves_per_eu", "matrix_instr_nonkdim", "kpack"),
-)
+# The keywords that a launch takes for the compiler, and those that the decorators take.
+_OPTIONS = """num_warps num_stages num_ctas maxnreg enable_fp_fusion launch_pdl debug waves_per_eu
+    matrix_instr_nonkdim kpack"""
 _KEYWORDS = {
     "jit": "do_not_specialize do_not_specialize_on_alignment debug noinline repr launch_metadata",
     "autotune": "reset_to_zero restore_value pre_hook post_hook prune_configs_by warmup rep "
@@ -32,12 +33,17 @@ _KEYWORDS = {
 class Config:
     """One choice of a kernel's compile-time parameters, for `autotune` to try."""
 
-    kwargs: dict[str, Any]
+    kwargs: Names
     num_warps: int = 4
     num_stages: int = 3
     num_ctas: int = 1
     maxnreg: int | None = None
     pre_hook: Callable | None = None
+
+
+def keywords(config: Config) -> Names:
+    """What a configuration, ours or the real Triton's, adds to a launch."""
+    return config.kwargs | {k: v for k, v in vars(config).items() if v and k in _OPTIONS.split()}
 
 
 class Kernel(Function):
@@ -48,27 +54,35 @@ class Kernel(Function):
 
     launch_decides = False  # whether a launch may set what autotune or heuristics would, as labs do
 
-    def __init__(self, fn: Any, **options: Any) -> None:
-        self.configs: Sequence[Any] = getattr(fn, "configs", ())
-        self.tuning: dict[str, Any] = getattr(fn, "tuning", {})
-        self.heuristics: dict[str, Callable] = getattr(fn, "heuristics", {})
-        self._tuned_for: set[tuple] = set()
+    def __init__(self, fn: Any, **options: object) -> None:
+        self.configs: Sequence[Config] = getattr(fn, "configs", ())
+        self.tuning: Names = getattr(fn, "tuning", {})  # the other keywords of `autotune`
+        self.heuristics: Names = getattr(fn, "heuristics", {})
+        self._tuned_for: set[object] = set()
         options = getattr(fn, "options", {}) | options
         while not inspect.isfunction(fn):  # the real Triton wraps a layer for each decorator
             self.heuristics = self.heuristics | getattr(fn, "values", {})
             if hasattr(fn, "keys"):
-                self.configs, self.tuning = fn.configs, _tuning(fn)
+                self.configs = fn.configs
+                self.tuning = {
+                    "key": fn.keys,
+                    "reset_to_zero": fn.reset_to_zero,
+                    "restore_value": fn.restore_value,
+                    "pre_hook": fn.pre_hook if fn.user_defined_pre_hook else None,
+                    "prune_configs_by": {"early_config_prune": fn.early_config_prune},
+                }
             options |= {k: v for k, v in vars(fn).items() if k in ("do_not_specialize", "debug")}
             fn = fn.fn
         super().__init__(fn, **options)
+        functools.update_wrapper(self, fn)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         raise KernelError(f"a kernel needs a grid: write {self.fn.__name__}[grid](...)")
 
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, grid)
+    def __getitem__(self, grid: object) -> Callable[..., None]:
+        return partial(self._launch, grid)
 
-    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
+    def _launch(self, grid: object, /, *args: object, **kwargs: object) -> None:
         placed = dict(zip(self.signature.parameters, args, strict=False))
         if self.configs:
             kwargs |= self._configure(placed, kwargs)
@@ -77,104 +91,103 @@ class Kernel(Function):
                 kwargs[name] = rule(placed | kwargs)
         if kwargs.get("debug", self.options.get("debug")) and "debug" not in self.constexprs:
             warnings.warn("debug's check for overflow is outside the simulator", stacklevel=2)
-        hints = set(OPTIONS) - set(self.signature.parameters)
-        arguments = self.bind(*args, **{k: v for k, v in kwargs.items() if k not in hints})
-        grid = grid(arguments) if callable(grid) else grid
-        if not isinstance(grid, tuple | list):
-            raise KernelError(f"a grid is a tuple, such as ({grid},)")
-        self.simulate(tuple(grid), arguments)
+        for hint in _OPTIONS.split() - self.signature.parameters.keys():
+            kwargs.pop(hint, None)
+        arguments = self.bind(*args, **kwargs)
+        self.simulate(grid(arguments) if callable(grid) else grid, arguments)
 
-    def _configure(self, placed: dict[str, Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _configure(self, placed: Names, kwargs: Names) -> Names:
         """The first configuration's keywords, after all that the autotuner does but time it."""
-        configs, tuning, given = self.configs, self.tuning, placed | kwargs
-        prune = (tuning.get("prune_configs_by") or {}).get("early_config_prune")
-        config = (prune(configs, placed, **kwargs) if prune and configs[1:] else configs)[0]
-        chosen = config.kwargs | {k: v for k, v in vars(config).items() if k in OPTIONS and v}
-        if (twice := given.keys() & chosen.keys()) and not self.launch_decides:
-            raise KernelError(f"autotune sets {', '.join(sorted(twice))}, so the launch cannot")
-        chosen = {name: value for name, value in chosen.items() if name not in given}
+        given = placed | kwargs
+        has_choice = len(self.configs) > 1
+        prune = (self.tuning.get("prune_configs_by") or {}).get("early_config_prune")
+        config, *_ = prune(self.configs, placed, **kwargs) if prune and has_choice else self.configs
+        chosen = keywords(config)
+        for name in given.keys() & chosen:
+            if not self.launch_decides:
+                raise KernelError(f"autotune sets {name}, so the launch cannot")
+            del chosen[name]
         types = [str(value.dtype) for value in given.values() if hasattr(value, "dtype")]
-        key = (*map(given.get, tuning["key"]), *types)
-        if configs[1:] and key not in self._tuned_for:  # only a launch that tunes resets anything
+        key = (*map(given.get, self.tuning["key"]), *types)
+        if has_choice and key not in self._tuned_for:  # only a launch that tunes resets anything
             self._tuned_for.add(key)
-            if tuning.get("pre_hook"):
-                tuning["pre_hook"](given | chosen, reset_only=True)
+            if hook := self.tuning.get("pre_hook"):
+                hook(given | chosen, reset_only=True)
             else:
-                for name in tuning.get("reset_to_zero") or ():
-                    (given[name].detach() if is_tensor(given[name]) else given[name])[...] = 0
+                for output in map(given.__getitem__, self.tuning.get("reset_to_zero") or ()):
+                    (output.detach() if is_tensor(output) else output)[...] = 0
         if config.pre_hook:
             config.pre_hook(given | chosen)
         return chosen
 
 
-def _tuning(tuner: Any) -> dict[str, Any]:
-    """The keywords of `autotune`, as the real autotuner keeps them."""
-    own = {name: getattr(tuner, name) for name in ("reset_to_zero", "restore_value")}
-    own["pre_hook"] = tuner.pre_hook if tuner.user_defined_pre_hook else None
-    pruning = {"early_config_prune": tuner.early_config_prune}
-    return {"key": tuner.keys, "prune_configs_by": pruning, **own}
-
-
-def _check(decorator: str, options: dict[str, Any]) -> None:
+def _check(decorator: str, options: Names) -> None:
     for name in options.keys() - _KEYWORDS[decorator].split():
         raise KernelError(f"triton.{decorator}'s {name} is misspelt, or outside the simulator")
 
 
+@dataclass(eq=False)
 class Triton:
     """The names in `triton` that kernels and their launchers use."""
 
-    __name__, Config = "triton", Config
+    _kernel: type[Kernel]
+    language: object
+    __name__ = "triton"
+    Config = Config
 
-    def __init__(self, kernel: type[Kernel], language: Any) -> None:
-        self._kernel, self.language = kernel, language
-
-    def jit(self, fn: Any = None, **options: Any) -> Any:
+    def jit(self, fn: object = None, **options: object) -> Callable:
         _check("jit", options)
-        return functools.partial(self.jit, **options) if fn is None else self._kernel(fn, **options)
+        return partial(self.jit, **options) if fn is None else self._kernel(fn, **options)
 
-    def autotune(self, configs: Sequence[Any], key: list[str], **options: Any) -> Callable:
+    def autotune(self, configs: Sequence[object], key: list[str], **options: object) -> Callable:
         """On a GPU, time every configuration once for each `key`. The simulator takes the first."""
         _check("autotune", options)
-        return functools.partial(self._with, configs=configs, tuning={"key": key, **options})
+        return partial(self._with, configs=configs, tuning={"key": key, **options})
 
-    def heuristics(self, values: dict[str, Callable]) -> Callable:
+    def heuristics(self, values: Names) -> Callable:
         """Compute these arguments from the others, at each launch."""
-        return lambda kernel: self._with(kernel, heuristics=values | self.jit(kernel).heuristics)
+        return lambda fn: self._with(fn, heuristics=values | self._kernel(fn).heuristics)
 
-    def _with(self, kernel: Any, **settings: Any) -> Kernel:
-        vars(copy := self._kernel(kernel)).update(settings)
-        return copy
+    def _with(self, fn: object, **settings: object) -> Kernel:
+        kernel = self._kernel(fn)
+        vars(kernel).update(settings)
+        return kernel
 
-    @staticmethod
-    def cdiv(size: int, step: int) -> int:
+    def cdiv(self, size: int, step: int) -> int:
         return -(-operator.index(size) // step)
 
-    @staticmethod
-    def next_power_of_2(size: int) -> int:
+    def next_power_of_2(self, size: int) -> int:
         return 1 << (operator.index(size) - 1).bit_length() if size > 0 else 0
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         raise AttributeError(f"triton.{name} is outside the simulator; import the real Triton")
 
 
 triton: Any = Triton(Kernel, language)
 
+_LOCK = threading.Lock()
+_REPLACED = []  # shared by all threads, so that the last trace to end puts Triton's own back
 
-@functools.cache
-def _divert(interface: Any) -> None:
-    """Send the real Triton's launches to the simulator, inside a trace and off the GPU only."""
-    on_gpu = interface.__getitem__
 
-    def launch(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if any(is_tensor(value) and value.is_cuda for value in (*args, *kwargs.values())):
-            return on_gpu(kernel, grid)(*args, **kwargs)
-        if "simulated" not in vars(kernel):
-            kernel.simulated = Kernel(kernel)
-        return kernel.simulated[grid](*args, **kwargs)
+def _launch_real(kernel: Any, grid: object, /, *args: Any, **kwargs: Any) -> object:
+    if not TRACE.get() or any(is_tensor(x) and x.is_cuda for x in (*args, *kwargs.values())):
+        return kernel.run(*args, grid=grid, warmup=False, **kwargs)
+    if "simulated" not in vars(kernel):
+        kernel.simulated = Kernel(kernel)
+    return kernel.simulated[grid](*args, **kwargs)
 
-    interface.__getitem__ = lambda kernel, grid: (
-        on_gpu(kernel, grid) if TRACE.get() is None else functools.partial(launch, kernel, grid)
-    )
+
+@contextmanager
+def _diverting(interface: Any) -> Iterator[None]:
+    """Send the real Triton's launches through `_launch_real`, for as long as this lasts."""
+    with _LOCK:
+        _REPLACED.append(interface.__getitem__)
+        interface.__getitem__ = lambda kernel, grid: partial(_launch_real, kernel, grid)
+    try:
+        yield
+    finally:
+        with _LOCK:
+            interface.__getitem__ = _REPLACED.pop()
 
 
 @contextmanager
@@ -188,10 +201,11 @@ def trace(max_steps: float = math.inf) -> Iterator[Trace]:
     Inside it, a kernel marked with the real `@triton.jit` is simulated too, unless its tensors are
     on a GPU. After `max_steps` statements, over all programs, a kernel stops with `OutOfSteps`.
     """
-    if real := sys.modules.get("triton.runtime"):
-        _divert(real.KernelInterface)
-    token = TRACE.set(record := Trace(max_steps))
+    real = sys.modules.get("triton.runtime")
+    record = Trace(max_steps)
+    token = TRACE.set(record)
     try:
-        yield record
+        with _diverting(real.KernelInterface) if real else nullcontext():
+            yield record
     finally:
         TRACE.reset(token)

@@ -5,45 +5,45 @@ import functools
 import operator
 from collections.abc import Callable
 from functools import partial
+from types import CodeType
 from typing import Any
 
 from . import language
-from .program import KernelError
-from .values import Block, as_block, int1
+from .program import KernelError, running
+from .values import Block, Operand, as_block, as_mask
 
-_STATEMENTS = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | ast.Pass
-_BRANCHES = ast.If | ast.For | ast.While | ast.Assert
+_STATEMENTS = "Assign AugAssign AnnAssign Expr Return Pass If For While Assert"
+_REFUSED = {
+    ast.Break | ast.Continue: "Triton has no break or continue; use a mask or an if",
+    ast.MatMult: "Triton has no @; multiply and use tl.sum, or use tl.dot",
+    ast.In | ast.NotIn: "Triton has no `in` test",
+    ast.Lambda | ast.Dict | ast.Set | ast.NamedExpr | ast.Yield: (
+        "a kernel cannot hold a lambda, dict, set, := or yield"
+    ),
+    ast.With | ast.comprehension: "a comprehension or a `with` is outside the simulator",
+}
 
 
-def problem(node: ast.AST) -> str | None:
+def _problem(node: ast.AST) -> str | None:
+    for kinds, reason in _REFUSED.items():
+        if isinstance(node, kinds):
+            return reason
     match node:
-        case ast.Break() | ast.Continue():
-            return "Triton has no break or continue; use a mask or an if"
-        case ast.BinOp(op=ast.MatMult()) | ast.AugAssign(op=ast.MatMult()):
-            return "Triton has no @; multiply and use tl.sum, or use tl.dot"
-        case ast.Compare(ops=[ast.In() | ast.NotIn()]):
-            return "Triton has no `in` test"
         case ast.Compare(ops=[_, _, *_]):
             return "not every Triton can chain comparisons; write (a < b) & (b < c)"
-        case ast.Lambda() | ast.Dict() | ast.Set() | ast.NamedExpr() | ast.Yield():
-            return "a kernel cannot hold a lambda, dict, set, := or yield"
-        case ast.With() | ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            return "a comprehension or a `with` is outside the simulator"
         case ast.Call(ast.Name("isinstance" | "hasattr" | "list" as name)):
             return f"{name} is outside the simulator"
         case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
             return "Triton cannot assign to a part of a value; use tl.store or tl.where"
-        case ast.Assign(targets=[_, _, *_]):
+        case ast.Assign([_, _, *_]):
             return "Triton takes one = in a statement"
         case ast.For() if not ast.unparse(node.iter).split("(")[0].endswith("range"):
             return "a for loop must run over range, tl.range or tl.static_range"
-        case ast.For(target=ast.Tuple() | ast.List()):
+        case ast.For(ast.Tuple() | ast.List()):
             return "a for loop takes one name, and counts with it"
-        case ast.For() | ast.While() if node.orelse:
-            return "Triton has no else after a loop"
-        case ast.For() | ast.While() if returns(node):
-            return "Triton cannot return from inside a loop"
-        case ast.stmt() if not isinstance(node, _STATEMENTS | _BRANCHES):
+        case ast.For() | ast.While() if node.orelse or returns(node):
+            return "Triton cannot return from inside a loop, and has no else after one"
+        case ast.stmt() if type(node).__name__ not in _STATEMENTS.split():
             return f"a kernel cannot hold this statement ({type(node).__name__})"
     return None
 
@@ -54,32 +54,38 @@ def returns(statement: ast.AST) -> bool:
 
 
 @functools.lru_cache
-def set_by_both(branch: ast.If) -> set[str]:
-    def assigned(body: list[ast.stmt]) -> set[str]:
-        names = (node for top in body for node in ast.walk(top) if isinstance(node, ast.Name))
-        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+def assigned(*body: ast.stmt) -> set[str]:
+    names = [node for top in body for node in ast.walk(top) if isinstance(node, ast.Name)]
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
-    return assigned(branch.body) & assigned(branch.orelse)
+
+@functools.lru_cache(4096)
+def compiled(node: ast.stmt | ast.expr) -> CodeType:
+    if isinstance(node, ast.stmt):
+        return compile(ast.Module([node], []), "<kernel>", "exec")
+    return compile(ast.Expression(node), "<kernel>", "eval")
 
 
 class Rewriter(ast.NodeTransformer):
-    """Turns what Python would get wrong into calls of `BUILTINS`, with the operands as lambdas."""
+    """Refuses what the compiler does, and turns what Python would get wrong into `BUILTINS`."""
 
-    def visit(self, node: Any) -> Any:
-        new: Any
-        match node := self.generic_visit(node):
-            case ast.AugAssign(ast.Name(name) as target, op, value):
-                new = ast.Assign([target], ast.BinOp(ast.Name(name, ast.Load()), op, value))
+    def visit(self, node: ast.AST) -> Any:
+        program = running()
+        program.line = getattr(node, "lineno", program.line)
+        if problem := _problem(node):
+            raise KernelError(problem)
+        new: ast.AST
+        match self.generic_visit(node):
             case ast.AnnAssign(target, kind, value) if "constexpr" not in ast.unparse(kind):
                 new = ast.Assign([target], value or ast.Constant(None))
             case ast.Assert(test, message):
                 new = ast.Expr(_call("assert", test, message or ast.Constant("")))
             case ast.BoolOp(op, values):
-                new = _call("and" if isinstance(op, ast.And) else "or", *values)
+                new = _call(type(op).__name__.lower(), *map(_later, values))
             case ast.UnaryOp(ast.Not(), operand):
                 new = _call("not", operand)
             case ast.IfExp(test, body, orelse):
-                new = _call("if", test, body, orelse)
+                new = _call("if", test, _later(body), _later(orelse))
             case ast.Attribute(constant, "value"):
                 new = _call(".value", constant)
             case ast.List(items, context):
@@ -89,49 +95,51 @@ class Rewriter(ast.NodeTransformer):
         return ast.fix_missing_locations(ast.copy_location(new, node))
 
 
-def _call(name: str, *operands: ast.expr) -> ast.Call:
-    lazy: Any = [ast.Lambda(ast.arguments([], [], None, [], [], None, []), x) for x in operands]
-    return ast.Call(ast.Name(name, ast.Load()), lazy, [])
+def _call(name: str, *operands: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(name, ast.Load()), list(operands), [])
 
 
-def as_mask(value: Any) -> Block:
-    if (mask := as_block(value)).dtype is not int1:
-        raise KernelError(f"and, or, not and while need true or false, not {mask.dtype}; add != 0")
-    return mask
+def _later(operand: ast.expr) -> ast.expr:
+    """A lambda of the operand, which may never be needed."""
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), operand)
 
 
-def _logic(combine: Callable, settles: bool, *operands: Callable) -> Any:
+def _logic(combine: Callable, settles: bool, *operands: Callable) -> object:
     """`and` and `or` work on each element of a mask. Only a constant cuts them short."""
     blocks = []
     for operand in operands:
-        if isinstance(value := operand(), Block):
+        value = operand()
+        if isinstance(value, Block):
             blocks.append(value)
         elif bool(value) is settles:
             return value
     return functools.reduce(lambda a, b: combine(as_mask(a), as_mask(b)), blocks or [value])
 
 
-def _if(test: Callable, body: Callable, orelse: Callable) -> Any:
-    value = body() if (condition := test()) else orelse()
+def _if(condition: object, body: Callable, orelse: Callable) -> object:
+    value = body() if condition else orelse()
     return as_block(value) if isinstance(condition, Block) and value is not None else value
 
 
-def _either(plain: Callable, blockwise: Callable, *xs: Any, **options: Any) -> Any:
-    constants = not any(isinstance(x, Block) for x in xs)
-    return plain(*xs) if constants else functools.reduce(partial(blockwise, **options), xs)
+def _either(plain: Callable, blockwise: Callable, *xs: Operand, **options: object) -> Operand:
+    if any(isinstance(x, Block) for x in xs):
+        return functools.reduce(partial(blockwise, **options), xs)
+    return plain(*xs)
 
 
-BUILTINS: dict[str, Any] = {
+BUILTINS = {
     "and": partial(_logic, operator.and_, False),
     "or": partial(_logic, operator.or_, True),
-    "not": lambda operand: ~as_mask(x) if isinstance(x := operand(), Block) else not x,
+    "not": lambda x: ~as_mask(x) if isinstance(x, Block) else not x,
     "if": _if,
-    ".value": lambda operand: getattr(x := operand(), "value", x),  # a constexpr is its own value
-    "assert": lambda test, message: language.device_assert(test(), message()),
+    ".value": lambda x: getattr(x, "value", x),  # a constexpr is its own value
+    "assert": language.device_assert,
     "range": language.range,
     "print": language.device_print,
     "min": partial(_either, min, language.minimum),
     "max": partial(_either, max, language.maximum),
     "getattr": lambda value, name: getattr(value, name),  # a default would hide what tl lacks here
-    **{function.__name__: function for function in (float, int, len)},
+    "float": float,
+    "int": int,
+    "len": len,
 }

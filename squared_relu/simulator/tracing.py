@@ -1,6 +1,5 @@
 """The record of what simulated kernels read and wrote."""
 
-import math
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,37 +17,36 @@ class Launch:
     kernel: Any
     grid: tuple[int, ...]
     arguments: dict[str, Any]
-    accesses: list[Access] = field(default_factory=list)
-    memories: list[Memory] = field(default_factory=list, repr=False)
+    accesses: list[Access]
+    memories: list[Memory] = field(repr=False)
 
 
 @dataclass
 class Trace:
     """The launches inside a `with trace()`. Name an argument, or pass the tensor itself."""
 
-    max_steps: float = math.inf
+    max_steps: float = np.inf
     steps: int = 0
     launches: list[Launch] = field(default_factory=list)
 
-    def accesses(self, argument: Any = None) -> list[Access]:
+    def accesses(self, argument: object = None) -> list[Access]:
         """The accesses to one argument, or to all, in the order in which they ran."""
-        if argument is None:
-            return [access for launch in self.launches for access in launch.accesses]
-        return [access for memory in self._memories(argument) for access in memory.accesses]
+        holders = self.launches if argument is None else self._memories(argument)
+        return [access for holder in holders for access in holder.accesses]
 
-    def bytes_read(self, argument: Any = None) -> int:
+    def bytes_read(self, argument: object = None) -> int:
         """The bytes that loads fetched from one argument, or from all."""
         return sum(a.bytes for a in self.accesses(argument) if a.kind == "load")
 
-    def bytes_written(self, argument: Any = None) -> int:
+    def bytes_written(self, argument: object = None) -> int:
         """The bytes that stores and atomic operations wrote to one argument, or to all."""
         return sum(a.bytes for a in self.accesses(argument) if a.kind != "load")
 
-    def reads(self, argument: Any) -> Any:
+    def reads(self, argument: object) -> Any:
         """How many loads read each element, as a tensor or array like the argument."""
         return self._counts(argument, loads=True)
 
-    def writes(self, argument: Any) -> Any:
+    def writes(self, argument: object) -> Any:
         """How many stores and atomic operations wrote each element, in the same form."""
         return self._counts(argument, loads=False)
 
@@ -56,17 +54,17 @@ class Trace:
         """The arguments in which two programs share a written element without atomics."""
         return sorted({m.name for launch in self.launches for m in launch.memories if _raced(m)})
 
-    def _memories(self, argument: Any) -> list[Memory]:
-        key, known = _key(argument), (m for launch in self.launches for m in launch.memories)
-        found = [memory for memory in known if key in (memory.name, _key(memory.argument))]
+    def _memories(self, argument: object) -> list[Memory]:
+        known = [memory for launch in self.launches for memory in launch.memories]
+        found = [m for m in known if _key(argument) in (m.name, _key(m.argument))]
         if not found:  # a count of zero would pass for a perfect kernel
             what = repr(argument) if isinstance(argument, str) else "this tensor"
             raise LookupError(f"no kernel in this trace was given {what}; only CPU launches count")
         return found
 
-    def _counts(self, argument: Any, loads: bool) -> Any:
+    def _counts(self, argument: object, loads: bool) -> object:
         memory = self._memories(argument)[0] if isinstance(argument, str) else Memory("", argument)
-        counts = np.zeros(len(memory.flat), dtype=np.int64)
+        counts = np.zeros(len(memory.flat), np.int64)
         for access in self.accesses(argument):
             if (access.kind == "load") == loads:
                 counts[access.offsets] += 1
@@ -77,18 +75,20 @@ class Trace:
 def _raced(memory: Memory) -> bool:
     if all(access.kind == "load" for access in memory.accesses):
         return False
-    written, plain, shared = np.zeros((3, len(memory.flat)), dtype=bool)
-    user, numbers = np.zeros(len(memory.flat), np.int64), dict[Any, int]()
-    for a in memory.accesses:
-        number = numbers.setdefault(a.program, len(numbers) + 1)
-        shared[a.offsets] |= (user[a.offsets] != 0) & (user[a.offsets] != number)
-        written[a.offsets] |= a.kind != "load"
-        plain[a.offsets] |= a.kind in ("load", "store")
-        user[a.offsets] = number
-    return bool((written & plain & shared).any())
+    written, plain, shared = np.zeros((3, len(memory.flat)), bool)
+    users = np.zeros(len(memory.flat), int)  # the last program to use each element, from 1
+    numbers: dict[object, int] = {}
+    for access in memory.accesses:
+        number = numbers.setdefault(access.program, len(numbers) + 1)
+        used = access.offsets
+        shared[used] |= (users[used] != 0) & (users[used] != number)
+        written[used] |= access.kind != "load"
+        plain[used] |= access.kind in ("load", "store")
+        users[used] = number
+    return any(shared[written & plain])
 
 
-def _key(x: Any) -> Any:
+def _key(x: Any) -> object:
     """What tells arguments apart: a name, or an address and a length."""
     if isinstance(x, str):
         return x
