@@ -24,9 +24,8 @@ tl: Any = language if real is None else real.language
 class Kernel(launching.Kernel):
     """A simulated kernel that Triton can also compile."""
 
-    def __init__(self, fn: object, **options: object) -> None:
-        super().__init__(fn, **options)
-        self._lock = threading.Lock()
+    # An autotuner keeps the arguments of the call in progress on itself.
+    _lock = threading.RLock()
 
     def _launch(self, grid: object, /, *args: object, **kwargs: object) -> None:
         devices = {str(x.device) for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)}
@@ -37,8 +36,7 @@ class Kernel(launching.Kernel):
             )
         device = min(devices, default="cpu")
         if device.startswith("cuda"):
-            # Triton launches on the current device, wherever the tensors are, and its autotuner
-            # keeps the arguments of the call in progress on itself.
+            # Triton launches on the current device, wherever the tensors are.
             with torch.cuda.device(device), self._lock:
                 self.tuned[grid](*args, **kwargs)
         else:
@@ -60,14 +58,19 @@ class Kernel(launching.Kernel):
         cells = tuple(types.CellType(names[name]) for name in code.co_freevars)
         copy = types.FunctionType(code, names, self.fn.__name__, self.fn.__defaults__, cells)
         copy.__annotations__ = self.fn.__annotations__
-        return real.jit(copy, **self.options)
+        return real.jit(copy, **self._keywords("jit"))
 
     @functools.cached_property
     def tuned(self) -> Any:
         """`jitted`, inside Triton's heuristics and autotuner if the kernel has any."""
         kernel = real.heuristics(self.heuristics)(self.jitted) if self.heuristics else self.jitted
         configs = [real.Config(**vars(config)) for config in self.configs]
-        return real.autotune(configs, **self.tuning)(kernel) if configs else kernel
+        if not configs:
+            return kernel
+        return real.autotune(configs, self.options["keys"], **self._keywords("autotune"))(kernel)
+
+    def _keywords(self, decorator: str) -> dict[str, object]:
+        return {k: v for k, v in self.options.items() if k in launching.KEYWORDS[decorator].split()}
 
 
 triton: Any = launching.Triton(Kernel, tl)

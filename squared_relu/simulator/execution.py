@@ -18,18 +18,18 @@ import numpy as np
 
 from . import language, syntax
 from .memory import Memory, Pointer, is_tensor
-from .program import RUNNING, KernelError, OutOfSteps, Program, running
+from .program import RUNNING, KernelError, OutOfSteps, Program, Shape, running
 from .tracing import TRACE, Launch
 from .values import Block, DType, as_block, as_mask, find_type, float32, int64, uint32
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)  # CUDA's
-Names = dict[str, Any]  # arguments, variables or options, whose types only the kernel knows
+Names = dict[str, object]
 
 
 class Function:
-    """A kernel, or a function that kernels call. `options` are the keywords of `triton.jit`."""
+    """A kernel, or a function that kernels call. `options` are the keywords of its decorators."""
 
-    def __init__(self, fn: FunctionType, **options: Any) -> None:
+    def __init__(self, fn: FunctionType, /, **options: Any) -> None:
         try:
             self._lines, self._first_line = inspect.getsourcelines(fn)
         except OSError:
@@ -42,8 +42,9 @@ class Function:
         self.signature = inspect.signature(fn)
         parameters = self.signature.parameters.values()
         self.constexprs = {p.name for p in parameters if "constexpr" in str(p.annotation)}
+        self._warned: dict = {}
 
-    def bind(self, /, *args: object, **kwargs: object) -> Names:
+    def bind(self, /, *args: object, **kwargs: object) -> dict[str, Any]:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -54,7 +55,7 @@ class Function:
         bound.apply_defaults()
         return bound.arguments
 
-    def outer(self) -> Names:
+    def outer(self) -> dict[str, Any]:
         """The names that the function can see, other than its own."""
         cells = zip(self.fn.__code__.co_freevars, self.fn.__closure__ or (), strict=True)
         enclosed = {name: cell.cell_contents for name, cell in cells}
@@ -68,7 +69,7 @@ class Function:
                 memories = [x.dtype for x in values.values() if isinstance(x, Pointer)]
                 trace.launches.append(Launch(self, grid, arguments, [], memories))
             for index in itertools.product(*map(range, reversed(grid))):  # axis 0 runs fastest
-                program = Program(index[::-1], grid, self.fn)
+                program = Program(index[::-1], grid, self.fn, self._warned)
                 token = RUNNING.set(program)
                 try:
                     if self._run(values) is not None:
@@ -91,7 +92,7 @@ class Function:
                 f"A {type(value).__name__} is outside the simulator"
             )
         if stated := find_type(self.signature.parameters[name].annotation):
-            return Block(value, stated)
+            return Block(np.array(value), stated)
         general = self.options.get("do_not_specialize") or ()
         place = list(self.signature.parameters).index(name)
         if type(value) is int and value == 1 and name not in general and place not in general:
@@ -123,7 +124,7 @@ class Function:
         return list(map(syntax.Rewriter().visit, tree.body[0].body))
 
 
-def _checked(grid: Any) -> tuple[int, ...]:
+def _checked(grid: Any) -> Shape:
     try:
         sizes = tuple(map(operator.index, grid))
     except TypeError:
@@ -182,7 +183,7 @@ class _Scope(dict):
                     else:
                         self.run(taken)
                 case ast.While(test, body):
-                    while as_mask(self.evaluate(test)):
+                    while as_mask(as_block(self.evaluate(test))):
                         self.run_nested(body)
                 case ast.For(ast.Name(name), steps, body):
                     counter = self.evaluate(steps)

@@ -11,18 +11,39 @@ from typing import Any
 import numpy as np
 
 from .memory import Access, Pointer
-from .program import RUNNING, KernelError, running
+from .program import RUNNING, KernelError, Shape, running
 from .tracing import TRACE
 from .values import (  # noqa: F401 (kernels name every type)
-    DEFINED, FLOAT, MAX_ELEMENTS, Block, DType, Operand, as_block, as_mask, as_tuple, bfloat16,
-    cast, causes_of, float16, float32, float64, int1, int8, int16, int32, int64, promote, uint8,
-    uint16, uint32, uint64,
-)  # fmt: skip
+    DEFINED,
+    FLOAT,
+    MAX_ELEMENTS,
+    Block,
+    DType,
+    Operand,
+    as_block,
+    as_mask,
+    as_tuple,
+    bfloat16,
+    cast,
+    causes_of,
+    float16,
+    float32,
+    float64,
+    int1,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 tensor = Block
 float8e4nv = float8e5 = "float8, which is outside the simulator"  # for comparing types only
 PropagateNan = SimpleNamespace(NONE="NONE", ALL="ALL")
-_Mask = Block | bool | None
 
 
 class constexpr:
@@ -58,7 +79,7 @@ def _shape(sides: tuple, what: str = "each side of a block") -> tuple:
 # Programs, loops and checks
 
 
-def _along(axis: int, numbers: tuple[int, ...]) -> Block:
+def _along(axis: int, numbers: Shape) -> Block:
     _fixed("the axis", axis)
     if axis not in (0, 1, 2):
         raise KernelError(f"the axis must be 0, 1 or 2, not {axis}")
@@ -105,7 +126,7 @@ def static_assert(cond: bool, msg: str = "") -> None:
     device_assert(cond, msg)
 
 
-def device_assert(cond: Operand, msg: str = "", mask: _Mask = None) -> None:
+def device_assert(cond: Operand, msg: str = "", mask: object = None) -> None:
     if not where(True if mask is None else mask, cond, True).array.all():
         raise KernelError(f"assertion failed. {msg}")
 
@@ -138,20 +159,19 @@ max_contiguous = max_constancy = multiple_of
 
 # Memory
 
+_NO_OTHER = "a load with a mask and no `other` left it undefined; give it one, such as other=0"
+
 
 def _access(
-    kind: str, pointer: Pointer, mask: _Mask, value: Operand | None
+    kind: str, pointer: Pointer, mask: Block, value: object
 ) -> tuple[np.ndarray, np.ndarray, Block]:
     """Check and record an access. Returns its active offsets, its mask and a copy of its value."""
     if not isinstance(pointer, Pointer):
         raise KernelError(f"tl.{kind} needs a pointer: a tensor argument plus offsets")
     memory = pointer.dtype
     dtype = memory.element_ty
-    mask = as_mask(True if mask is None else mask)
-    if value is None:
-        if kind != "load":
-            raise KernelError(f"tl.{kind} needs a value to write, not None")
-        value = np.nan if dtype.kind == FLOAT else 0  # NaN makes an undefined value hard to miss
+    if value is None and kind == "load":  # NaN makes an undefined value hard to miss
+        value = np.nan if dtype.kind == FLOAT else 0
     value = cast(value, int8 if dtype is int1 else dtype).to(dtype)  # a bool is a byte
     shape = np.broadcast(pointer.array, mask.array, value.array).shape
     if shape != pointer.shape and (kind != "load" or not pointer.shape):
@@ -178,50 +198,44 @@ def _access(
 
 
 def load(
-    pointer: Pointer, mask: _Mask = None, other: Operand | None = None, *,
+    pointer: Pointer, mask: object = None, other: object = None, *,
     cache_modifier: str = "", eviction_policy: str = "", volatile: bool = False,
 ) -> Block:  # fmt: skip
     if mask is None and other is not None:
         raise KernelError("tl.load takes `other` only together with `mask`")
+    mask = as_mask(mask)
     offsets, on, result = _access("load", pointer, mask, other)
     result.array[on] = pointer.dtype.read(offsets)
-    masks = [mask] if isinstance(mask, Block) else []
-    if causes_of(pointer, result, *masks) is not DEFINED:
-        result.causes = np.where(on, pointer.causes, result.causes)
-        result.causes = causes_of(result, *masks)
-    if other is None:
-        reason = "a load with a mask and no `other` left it undefined; give it one, such as other=0"
-        return result.undefine(~on, reason)
-    return result
+    if causes_of(pointer, mask, result) is not DEFINED:
+        result = _select(mask, Block(result.array, result.dtype, pointer.causes), result)
+    return result.undefine(~on, _NO_OTHER) if other is None else result
 
 
 def store(
-    pointer: Pointer, value: Operand, mask: _Mask = None, *,
+    pointer: Pointer, value: Operand, mask: object = None, *,
     cache_modifier: str = "", eviction_policy: str = "",
 ) -> None:  # fmt: skip
-    offsets, on, new = _access("store", pointer, mask, value)
+    offsets, on, new = _access("store", pointer, as_mask(mask), value)
     pointer.dtype.write(offsets, new.array[on])
 
 
 def _atomic(
-    kind: str, combine: Callable, pointer: Pointer, val: Operand, mask: _Mask = None,
+    kind: str, combine: Callable, pointer: Pointer, val: Operand, mask: object = None,
     sem: str = "", scope: str = "",
 ) -> Block:  # fmt: skip
-    offsets, on, value = _access(kind, pointer, mask, val)
+    offsets, on, value = _access(kind, pointer, as_mask(mask), val)
     memory = pointer.dtype
-    dtype = value.dtype
-    if memory.flat.itemsize < 4 and (kind, dtype.kind) != ("atomic_add", FLOAT):
-        raise KernelError(f"tl.{kind} does not support {dtype}")
-    # Lanes that share an address take turns. Those in a run of rising offsets share none.
+    if memory.flat.itemsize < 4 and (kind, value.dtype.kind) != ("atomic_add", FLOAT):
+        raise KernelError(f"tl.{kind} does not support {value.dtype}")
     numbers = value.array[on]
-    for lanes in np.split(np.arange(len(offsets)), np.flatnonzero(np.diff(offsets) <= 0) + 1):
-        old = Block(memory.read(offsets[lanes]), dtype)
-        memory.write(offsets[lanes], combine(old, Block(numbers[lanes], dtype)).array)
+    distinct = np.all(np.diff(offsets) > 0)  # or else the lanes take turns
+    for lanes in [...] if distinct else np.ndindex(offsets.shape):
+        old = Block(memory.read(offsets[lanes]), value.dtype)
+        memory.write(offsets[lanes], combine(old, Block(numbers[lanes], value.dtype)).array)
         numbers[lanes] = old.array
     value.array[on] = numbers
-    return Block(value.array, dtype).undefine(
-        ~on, f"tl.{kind} returned it where its mask was false"
-    )
+    value.causes = DEFINED
+    return value.undefine(~on, f"tl.{kind} returned it where its mask was false")
 
 
 def _above(a: Block, b: Block) -> Block:
@@ -251,7 +265,7 @@ def atomic_cas(
 ) -> Block:
     if pointer.shape or as_block(cmp).dtype.kind == FLOAT:
         raise KernelError("tl.atomic_cas on anything but one integer is outside the simulator")
-    expected = as_block(cmp, pointer.dtype.element_ty)
+    expected = cast(cmp, pointer.dtype.element_ty)
     return _atomic("atomic_cas", lambda a, b: where(a == expected, b, a), pointer, val)
 
 
@@ -266,14 +280,14 @@ def arange(start: int, end: int) -> Block:
     return Block(np.arange(start, builtins.min(end, start + 2 * MAX_ELEMENTS)), int32)
 
 
-def full(shape: tuple[int, ...], value: Operand, dtype: DType) -> Block:
+def full(shape: Shape, value: Operand, dtype: DType) -> Block:
     if not isinstance(shape, tuple):
         raise KernelError("a shape is a tuple or a list, as in (BLOCK,)")
-    cast(0, dtype)  # which refuses anything but a type of number
-    return broadcast_to(reshape(as_block(value, dtype)), shape)
+    number = as_block(value, dtype) if dtype.kind == FLOAT else cast(value, dtype)  # which wraps
+    return broadcast_to(reshape(number), shape)
 
 
-def zeros(shape: tuple[int, ...], dtype: DType) -> Block:
+def zeros(shape: Shape, dtype: DType) -> Block:
     return full(shape, 0, dtype)
 
 
@@ -333,7 +347,7 @@ def _select(test: Block, a: Block, b: Block) -> Block:
     return type(a)(np.where(test.array, a.array, b.array), a.dtype, causes)
 
 
-def where(condition: Operand, x: Operand, y: Operand) -> Block:
+def where(condition: object, x: Operand, y: Operand) -> Block:
     a, b = (x, as_block(y)) if isinstance(x, Pointer) else promote(x, y)
     return _select(as_block(condition), a, b)
 

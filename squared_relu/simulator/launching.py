@@ -22,7 +22,7 @@ from .tracing import TRACE, Trace
 # The keywords that a launch takes for the compiler, and those that the decorators take.
 _OPTIONS = """num_warps num_stages num_ctas maxnreg enable_fp_fusion launch_pdl debug waves_per_eu
     matrix_instr_nonkdim kpack"""
-_KEYWORDS = {
+KEYWORDS = {
     "jit": "do_not_specialize do_not_specialize_on_alignment debug noinline repr launch_metadata",
     "autotune": "reset_to_zero restore_value pre_hook post_hook prune_configs_by warmup rep "
     "use_cuda_graph do_bench cache_results",
@@ -54,27 +54,19 @@ class Kernel(Function):
 
     launch_decides = False  # whether a launch may set what autotune or heuristics would, as labs do
 
-    def __init__(self, fn: Any, **options: object) -> None:
-        self.configs: Sequence[Config] = getattr(fn, "configs", ())
-        self.tuning: Names = getattr(fn, "tuning", {})  # the other keywords of `autotune`
-        self.heuristics: Names = getattr(fn, "heuristics", {})
-        self._tuned_for: set[object] = set()
-        options = getattr(fn, "options", {}) | options
-        while not inspect.isfunction(fn):  # the real Triton wraps a layer for each decorator
-            self.heuristics = self.heuristics | getattr(fn, "values", {})
-            if hasattr(fn, "keys"):
-                self.configs = fn.configs
-                self.tuning = {
-                    "key": fn.keys,
-                    "reset_to_zero": fn.reset_to_zero,
-                    "restore_value": fn.restore_value,
-                    "pre_hook": fn.pre_hook if fn.user_defined_pre_hook else None,
-                    "prune_configs_by": {"early_config_prune": fn.early_config_prune},
-                }
-            options |= {k: v for k, v in vars(fn).items() if k in ("do_not_specialize", "debug")}
+    def __init__(self, fn: Any, /, **options: Any) -> None:
+        self.heuristics = options.pop("heuristics", {})
+        # The real Triton wraps a layer for each decorator, with the keywords as its attributes.
+        while not inspect.isfunction(fn):
+            self.heuristics = self.heuristics | getattr(fn, "heuristics", getattr(fn, "values", {}))
+            options = getattr(fn, "options", vars(fn)) | options
+            if hasattr(fn, "early_config_prune"):
+                options.setdefault("prune_configs_by", vars(fn))
             fn = fn.fn
         super().__init__(fn, **options)
         functools.update_wrapper(self, fn)
+        self.configs: Sequence[Config] = options.get("configs", ())
+        self._tuned_for: set[object] = set()
 
     def __call__(self, *args: object, **kwargs: object) -> None:
         raise KernelError(f"a kernel needs a grid: write {self.fn.__name__}[grid](...)")
@@ -98,9 +90,9 @@ class Kernel(Function):
 
     def _configure(self, placed: Names, kwargs: Names) -> Names:
         """The first configuration's keywords, after all that the autotuner does but time it."""
-        given = placed | kwargs
+        given: dict[str, Any] = placed | kwargs
         has_choice = len(self.configs) > 1
-        prune = (self.tuning.get("prune_configs_by") or {}).get("early_config_prune")
+        prune = (self.options.get("prune_configs_by") or {}).get("early_config_prune")
         config, *_ = prune(self.configs, placed, **kwargs) if prune and has_choice else self.configs
         chosen = keywords(config)
         for name in given.keys() & chosen:
@@ -108,21 +100,23 @@ class Kernel(Function):
                 raise KernelError(f"autotune sets {name}, so the launch cannot")
             del chosen[name]
         types = [str(value.dtype) for value in given.values() if hasattr(value, "dtype")]
-        key = (*map(given.get, self.tuning["key"]), *types)
+        key = (*map(given.get, self.options["keys"]), *types)
         if has_choice and key not in self._tuned_for:  # only a launch that tunes resets anything
             self._tuned_for.add(key)
-            if hook := self.tuning.get("pre_hook"):
+            hook = self.options.get("pre_hook")
+            if hook and self.options.get("user_defined_pre_hook", True):
                 hook(given | chosen, reset_only=True)
             else:
-                for output in map(given.__getitem__, self.tuning.get("reset_to_zero") or ()):
-                    (output.detach() if is_tensor(output) else output)[...] = 0
+                for name in self.options.get("reset_to_zero") or ():
+                    output = given[name].detach() if is_tensor(given[name]) else given[name]
+                    output[...] = 0
         if config.pre_hook:
             config.pre_hook(given | chosen)
         return chosen
 
 
 def _check(decorator: str, options: Names) -> None:
-    for name in options.keys() - _KEYWORDS[decorator].split():
+    for name in options.keys() - KEYWORDS[decorator].split():
         raise KernelError(f"triton.{decorator}'s {name} is misspelt, or outside the simulator")
 
 
@@ -142,16 +136,11 @@ class Triton:
     def autotune(self, configs: Sequence[object], key: list[str], **options: object) -> Callable:
         """On a GPU, time every configuration once for each `key`. The simulator takes the first."""
         _check("autotune", options)
-        return partial(self._with, configs=configs, tuning={"key": key, **options})
+        return partial(self._kernel, configs=configs, keys=key, **options)
 
     def heuristics(self, values: Names) -> Callable:
         """Compute these arguments from the others, at each launch."""
-        return lambda fn: self._with(fn, heuristics=values | self._kernel(fn).heuristics)
-
-    def _with(self, fn: object, **settings: object) -> Kernel:
-        kernel = self._kernel(fn)
-        vars(kernel).update(settings)
-        return kernel
+        return partial(self._kernel, heuristics=values)
 
     def cdiv(self, size: int, step: int) -> int:
         return -(-operator.index(size) // step)
@@ -166,7 +155,7 @@ class Triton:
 triton: Any = Triton(Kernel, language)
 
 _LOCK = threading.Lock()
-_REPLACED = []  # shared by all threads, so that the last trace to end puts Triton's own back
+_REPLACED: list[object] = []  # for all threads, so that the last trace to end restores Triton's
 
 
 def _launch_real(kernel: Any, grid: object, /, *args: Any, **kwargs: Any) -> object:

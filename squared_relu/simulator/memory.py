@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from . import values
-from .program import KernelError, OutOfBounds
+from .program import KernelError, OutOfBounds, Shape
 from .values import Block, DType, Operand, as_block
 
 
@@ -18,7 +18,7 @@ from .values import Block, DType, Operand, as_block
 class Access:
     """One `tl.load`, `tl.store` or atomic operation of one program."""
 
-    program: tuple[int, ...]
+    program: Shape
     line: int  # in the file or cell that holds the kernel
     kind: str  # "load", "store", "atomic_add" and so on
     argument: str
@@ -42,6 +42,7 @@ class Memory(DType):
 
     element_ty: DType  # all that a kernel sees when it compares two pointers' types
     kind = values.POINTER
+    traits = "ptr"
     numpy = values.int64.numpy
 
     def __init__(self, name: str, argument: Any) -> None:

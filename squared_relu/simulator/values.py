@@ -35,20 +35,21 @@ class DType:
     def __init__(self, name: str, alias: str = "", held_in: str = "") -> None:
         self.name = name
         self.numpy = np.dtype(held_in or alias or name)
-        self.primitive_bitwidth = bits = int(name.lstrip("uintbfp"))
+        self.primitive_bitwidth = int(name.lstrip("uintbfp"))
         self.kind, traits = _KINDS[self.numpy.kind]
         self.traits = f"{name} {traits}"
         self.signed = self.numpy.kind in "if"
-        self.integers = (
-            range(-(2 ** (bits - 1)), 2 ** (bits - 1)) if self.signed else range(2**bits)
-        )
-        self.rank = self.kind, bits, name  # of two types, their sum takes the higher
+        self.rank = (
+            self.kind,
+            self.primitive_bitwidth,
+            name,
+        )  # of two types, their sum takes the higher
         self.element_ty = self.scalar = self
         DTYPES[name] = DTYPES[alias or name] = self
 
     def __getattr__(self, name: str) -> Callable[[], bool]:
         if not name.startswith("is_"):
-            raise AttributeError(f"a type has no .{name}")
+            raise AttributeError(f"a type such as {self} has no .{name}")
         return lambda: name[3:] in self.traits.split()
 
     def __repr__(self) -> str:
@@ -76,31 +77,34 @@ def find_type(foreign: object) -> DType | None:
     return DTYPES.get(name.rpartition(".")[2])
 
 
-def _type_of(value: object) -> DType:
-    if isinstance(value, Block):
-        return value.dtype
-    if isinstance(value, bool):
-        return int1
-    if isinstance(value, int):
-        for dtype in int32, uint32, int64:
-            if int(value) in dtype.integers:
-                return dtype
-        return uint64
-    if isinstance(value, float):
-        return float64 if 0 < abs(value) < 2**-126 or 2**128 <= abs(value) < np.inf else float32
-    raise KernelError(f"expected a number or a block of numbers, not {value!r}")
-
-
-def as_block(value: Operand, dtype: DType | None = None) -> Block:
+def as_block(value: object, dtype: DType | None = None) -> Block:
+    """A block of this type, or of its own. NumPy refuses an integer that is out of range."""
     if isinstance(value, Block):
         return value if dtype is None else cast(value, dtype)
-    own = _type_of(value)
-    value = value or 0  # the compiler turns -0.0 into 0.0, and keeps six decimals of a bfloat16
-    return Block(round(value, 6) if dtype is bfloat16 else value, dtype or own)
+    if not isinstance(value, int | float):
+        raise KernelError(f"expected a number or a block of numbers, not {value!r}")
+    return _constant(value, dtype)
 
 
-def as_mask(value: Operand) -> Block:
-    mask = as_block(value)
+@functools.lru_cache(4096, typed=True)
+def _constant(number: float, dtype: DType | None) -> Block:
+    if dtype is bfloat16:  # the compiler keeps six decimals of it, and turns any -0.0 into 0.0
+        return Block(round(number or 0, 6), dtype)
+    return Block(number or 0, dtype or _type_of(number))
+
+
+def _type_of(number: float) -> DType:
+    if isinstance(number, bool):
+        return int1
+    if isinstance(number, float):
+        return float64 if 0 < abs(number) < 2**-126 or 2**128 <= abs(number) < np.inf else float32
+    if -(2**31) <= number < 2**32:
+        return int32 if number < 2**31 else uint32
+    return int64 if number < 2**63 else uint64
+
+
+def as_mask(value: object) -> Block:
+    mask = as_block(True if value is None else value)  # no mask leaves every lane on
     if mask.dtype is not int1:
         raise KernelError(
             "a mask must be true or false, as from a comparison, and so must what and, or, not "
@@ -110,7 +114,7 @@ def as_mask(value: Operand) -> Block:
 
 
 def cast(
-    input: Operand, dtype: DType, fp_downcast_rounding: str | None = None, bitcast: bool = False
+    input: object, dtype: DType, fp_downcast_rounding: str | None = None, bitcast: bool = False
 ) -> Block:
     x = as_block(input)
     if dtype is x.dtype:
@@ -171,12 +175,8 @@ def _common_type(a: DType, b: DType, weak_a: bool, weak_b: bool, dividing: bool)
 
 def promote(a: Operand, b: Operand, dividing: bool = False) -> tuple[Block, Block]:
     """Both operands in their common type. A Python number yields to a block of its own kind."""
-    weak_a = not isinstance(a, Block)
-    weak_b = not isinstance(b, Block)
-    dtype = _common_type(_type_of(a), _type_of(b), weak_a, weak_b, dividing)
-    for number in a, b:
-        if isinstance(number, int) and dtype.kind == INT and int(number) not in dtype.integers:
-            raise KernelError(f"{number} is out of range for {dtype}")
+    x, y = as_block(a), as_block(b)
+    dtype = _common_type(x.dtype, y.dtype, x is not a, y is not b, dividing)
     return as_block(a, dtype), as_block(b, dtype)
 
 
@@ -210,7 +210,7 @@ class Block(NDArrayOperatorsMixin):
     """
 
     def __init__(self, numbers: ndarray | float, dtype: DType, causes: ndarray = DEFINED) -> None:
-        array = np.asarray(numbers).astype(dtype.numpy, copy=False)
+        array = np.asarray(numbers, dtype.numpy)
         if array.size > MAX_ELEMENTS:
             raise KernelError(f"a block of shape {array.shape} exceeds {MAX_ELEMENTS} elements")
         if dtype is bfloat16:  # NumPy has none, so round a float32 to its top half, ties to even
@@ -269,7 +269,7 @@ class Block(NDArrayOperatorsMixin):
             return Block(_remainder(x, y) if name == "remainder" else ufunc(x, y), a.dtype, causes)
 
         if causes is not DEFINED and name in _SETTLES:
-            settling = Block(_SETTLES[name], a.dtype).array
+            settling = cast(_SETTLES[name], a.dtype).array
             for z in a, b:
                 causes = np.where((z.array == settling) & (z.causes == 0), 0, causes)
         match name:
@@ -290,7 +290,7 @@ class Block(NDArrayOperatorsMixin):
         return Block(0, self.dtype) - self
 
     def __invert__(self) -> Block:
-        return self ^ Block(-1, self.dtype)
+        return self ^ Block(np.array(-1), self.dtype)
 
     def __bool__(self) -> bool:
         if self.numel > 1:

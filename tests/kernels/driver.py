@@ -37,8 +37,7 @@ def mock_driver(monkeypatch, launcher):
     monkeypatch.setattr(
         portable.Kernel,
         "_launch",
-        lambda kernel, grid, *args, **kwargs: kernel._launch_compiled("cuda", grid, args, kwargs),
+        lambda kernel, grid, *args, **kwargs: kernel.tuned[grid](*args, **kwargs),
     )
     for name in ("up_kernel", "packed_kernel", "sum_kernel"):  # copies keep the mock's results
-        kernel = getattr(gpu, name)
-        monkeypatch.setattr(gpu, name, triton.autotune(kernel.configs, **kernel.tuning)(kernel))
+        monkeypatch.setattr(gpu, name, triton.jit(getattr(gpu, name)))

@@ -67,10 +67,10 @@ def test_compile_for_specialises_as_a_launch_does(stand_in_gpu, monkeypatch):
     monkeypatch.setattr(
         portable.real,
         "compile",
-        lambda source, **how: seen.append(source) or real_compile(source, **how),
+        lambda source, *how: seen.append(source) or real_compile(source, *how),
     )
     for launched, arguments in stand_in_gpu:
         toolchain.compile_for("sm_80", getattr(gpu, launched.name), **arguments)
         assert (seen[-1].signature, seen[-1].constants) == (launched.signature, launched.constants)
-        assert seen[-1].attrs == {place: hint for place, hint in launched.attrs.items() if hint}
+        assert seen[-1].attrs == launched.attrs
     assert len(seen) == 3

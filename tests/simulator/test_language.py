@@ -1,9 +1,11 @@
 """The simulator against values worked out by hand, Triton's interpreter and Triton's compiler."""
 
+import functools
 import inspect
 import itertools
 import json
 import math
+import types
 
 import pytest
 import torch
@@ -81,6 +83,8 @@ ACCEPTED = {
         lambda x: 1.125 + math.erf(x) + x * x
     ),
     "a = tl.full((2, 16, 16), 1, tl.float16)\ny = tl.max(tl.dot(a, a + a))": [32] * 8,
+    "p = i\np += x_ptr + 1\np -= 1\ny = tl.load(p)": X,
+    "y = x\nz = y\nz += 1": X,
     "y = tl.load(tl.where(i < 4, x_ptr + i, x_ptr))": [*X[:4], *[-7] * 4],
     "y = tl.load(tl.broadcast_to(x_ptr + 7, N), eviction_policy='evict_last')": [300] * 8,
     "y = x if x.dtype.is_floating() and x_ptr.type.element_ty == tl.float32 else -x": X,
@@ -130,6 +134,9 @@ REFUSED = {
     "y = plain(x)": "global plain",
     "y = abs(x)": "abs is not defined",
     "y = x**2": r"x \* x",
+    "y = +x": r"leading \+",
+    "y = x\nfor k in tl.static_range(n):\n    y += k": "compile-time number\n",
+    "y = tl.zeros((N,), x_ptr.dtype)": "element_ty missing",
     "y = x @ x": "no @",
     "y = x[0]": "only with : and None",
     "y = x[:4]": "only with : and None",
@@ -297,7 +304,8 @@ def test_each_function_takes_tritons_arguments_or_refuses_them():
     block_pointers = {"boundary_check", "padding_option"}
     absent = {"load": block_pointers, "store": {"boundary_check"}, "device_print": {"hex"}}
     absent["static_print"] = {"sep", "end", "file", "flush"}  # these go straight to print
-    shared = [name for name in tl.__all__ if inspect.isfunction(vars(simulator.tl).get(name))]
+    functions = types.FunctionType | functools.partial
+    shared = [name for name in tl.__all__ if isinstance(vars(simulator.tl).get(name), functions)]
     assert len(shared) > 60
     for name in shared:
         ours, theirs = parameters(getattr(simulator.tl, name)), parameters(getattr(tl, name))

@@ -1,5 +1,6 @@
 """Launches: their arguments, the autotuner's part, the real Triton's kernels, and NumPy alone."""
 
+import contextvars
 import subprocess
 import sys
 
@@ -152,6 +153,22 @@ def test_a_real_kernel_is_simulated_inside_a_trace_and_only_there(monkeypatch):
     assert (x[0].item(), t.bytes_read(x)) == (pytest.approx(2), 16)
     monkeypatch.setattr(kernel, "run", lambda *args, **kwargs: "Triton's own launch")
     assert kernel[(1,)](x) == "Triton's own launch"
+
+
+@needs_triton
+def test_triton_is_left_as_it_was_when_traces_end_in_any_order():
+    interface = portable.real.runtime.KernelInterface
+    own = interface.__getitem__
+    first, second = contextvars.Context(), contextvars.Context()
+    early, late = trace(), trace()
+    first.run(early.__enter__)
+    record = second.run(late.__enter__)
+    first.run(early.__exit__, None, None, None)
+    kernel = kernel_from(REAL)
+    second.run(kernel[(1,)], torch.ones(4), kernel.fn.__globals__["half"])
+    second.run(late.__exit__, None, None, None)
+    assert len(record.launches) == 1
+    assert interface.__getitem__ is own
 
 
 ALONE = """
