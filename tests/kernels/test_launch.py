@@ -1,12 +1,13 @@
 """The launch path, with real Triton above a driver that simulates."""
 
+import contextlib
 import gc
 import weakref
 
 import pytest
 import torch
 
-from squared_relu.kernels import gpu, portable, reference, toolchain
+from squared_relu.kernels import gpu, portable, reference, toolchain, triton
 from tests.kernels.problems import BF16, F16, assert_same, problem
 
 pytestmark = pytest.mark.skipif(not toolchain.can_compile(), reason="needs Triton")
@@ -74,3 +75,15 @@ def test_compile_for_specialises_as_a_launch_does(stand_in_gpu, monkeypatch):
         assert (seen[-1].signature, seen[-1].constants) == (launched.signature, launched.constants)
         assert seen[-1].attrs == launched.attrs
     assert len(seen) == 3
+
+
+def test_tensors_on_a_gpu_go_to_triton_on_their_own_device(monkeypatch):
+    class OnSecondGpu(torch.Tensor):
+        device = torch.device("cuda:1")
+
+    seen, x = [], torch.zeros(1).as_subclass(OnSecondGpu)
+    monkeypatch.setattr(torch.cuda, "device", lambda d: contextlib.nullcontext(seen.append(d)))
+    kernel = triton.jit(gpu.sum_kernel)
+    kernel.tuned = {(1,): seen.append}
+    kernel[(1,)](x)
+    assert torch.device(seen[0]) == x.device and seen[1] is x

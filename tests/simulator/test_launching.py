@@ -172,7 +172,12 @@ def test_triton_is_left_as_it_was_when_traces_end_in_any_order():
 
 
 ALONE = """
+import importlib.util
 import sys
+
+# As in the browser, which is given the package without its `__init__.py`.
+package = importlib.util.find_spec("squared_relu")
+sys.modules["squared_relu"] = importlib.util.module_from_spec(package)
 
 class OnlyNumPy:
     def find_spec(self, name, *_):
