@@ -45,7 +45,9 @@ rest_before_forks()
 def choose_block(weights: Weights, backend: str) -> Route:
     """The route of a whole block."""
     rows = weights.rows
-    kernel = _auto_block if backend == "auto" else backend_for(backend, rows.device).block
+    kernel: Callable[..., Tensor] = _auto_block
+    if backend != "auto":
+        kernel = backend_for(backend, rows.device).block
     if backend == "triton":  # it rounds its own sums, which saves a launch
         kernel = functools.partial(kernel, dtype=rows.dtype)
     general = functools.partial(_as_matrix, kernel, weights, rows)
@@ -203,7 +205,7 @@ def _pays_on_cpu(h: Tensor, rows: Tensor) -> bool:
     if len(h) <= FEW_TOKENS:
         return True
     most = _most_live(rows) * h.numel()  # NumPy counts several times faster than PyTorch
-    return most > 0 and np.count_nonzero(h.float().numpy(force=True) != 0) <= most
+    return most > 0 and int(np.count_nonzero(h.float().numpy(force=True) != 0)) <= most
 
 
 def packed_if_it_pays(h: Tensor, rows: Tensor) -> "Packed | None":
