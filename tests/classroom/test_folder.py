@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from squared_relu.classroom.grading import results
 from squared_relu.classroom.grading.results import NO_ANSWER
+from squared_relu.classroom.grading.workers import run_notebooks
 from squared_relu.cli import main
 
 from .conftest import ROSTER, Classroom, Copy, mark, save, table
 
+RUN_NOTEBOOKS = "squared_relu.classroom.grading.course.run_notebooks"
 STUDENTS = ("s1", "s2", "s3")
 FIVE = """from squared_relu.classroom import Wrong, compare, exercise
 @exercise("lab2", "Five", points=3)
@@ -163,9 +164,9 @@ def test_marks_and_students_that_arrive_during_a_run_are_kept(
         monkeypatch.undo()
         mark(course, {"s1": {"mark": "4"}})
         assert course.run("--student", "s9", source=graded.folder / "s1.ipynb") == 0
-        results.run_jobs(*arguments)
+        run_notebooks(*arguments)
 
-    monkeypatch.setattr(results, "run_jobs", meanwhile)
+    monkeypatch.setattr(RUN_NOTEBOOKS, meanwhile)
     assert course.run(source=graded.folder) == 0
     assert points(course)["s9"] == "20"
     assert "4 of 5" in course.read("feedback/s1.html")
@@ -269,7 +270,7 @@ def test_a_bad_override_is_refused(course, capsys, rows, words):
 
 @pytest.mark.parametrize("sheet", ["overrides", "marks", "keys", "roster"])
 def test_a_bad_sheet_is_refused_before_any_notebook_runs(course, graded, monkeypatch, sheet):
-    monkeypatch.setattr(results, "run_jobs", lambda *_: pytest.fail("the grading began"))
+    monkeypatch.setattr(RUN_NOTEBOOKS, lambda *_: pytest.fail("the grading began"))
     points = "many" if sheet == "roster" else "25"
     roster = [[cell.replace("25.00", points) for cell in row] for row in ROSTER]
     roster = save(course.out.parent / "roster.csv", roster)

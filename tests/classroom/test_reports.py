@@ -2,17 +2,18 @@
 
 import json
 import re
-from unittest.mock import Mock
 
 import pytest
 
-from squared_relu.classroom.grading import canvas
-from squared_relu.classroom.grading.marks import read_marks
-from squared_relu.classroom.grading.results import Result
-from squared_relu.classroom.labs import load_exercises
+from squared_relu.classroom.grading.canvas import Roster
 from squared_relu.files import InputError
 
 from .conftest import HEADER, ROSTER, mark, save
+
+
+def contents(roster):
+    column = roster.column("lab2")
+    return roster.identity, roster.students, column, roster.points(column)
 
 
 def test_a_students_text_stays_text(copy, room):
@@ -165,9 +166,11 @@ def test_canvas_columns_are_chosen_scaled_or_added(copy, room, tmp_path):
     ("separator", "encoding"), [(",", "utf-8-sig"), (";", "cp1252"), ("\t", "utf-16")]
 )
 def test_a_roster_reads_the_same_after_excel(tmp_path, separator, encoding):
-    clean = canvas.read_roster(save(tmp_path / "clean.csv", ROSTER))
+    clean = Roster(save(tmp_path / "clean.csv", ROSTER))
     rows = [["Autumn term"], [], *ROSTER, [""] * 8]
-    assert canvas.read_roster(save(tmp_path / "saved.csv", rows, separator, encoding)) == clean
+    assert contents(Roster(save(tmp_path / "saved.csv", rows, separator, encoding))) == contents(
+        clean
+    )
     assert len(clean.students) == 5
 
 
@@ -192,33 +195,22 @@ def test_points_possible_are_read_as_the_sheet_writes_numbers(
     tmp_path, separator, score, typed, points
 ):
     rows = [HEADER, ["Points Possible", *[""] * 5, typed], ["One", "12,000", "", "", "A", score]]
-    roster = canvas.read_roster(save(tmp_path / "roster.csv", rows, separator))
+    roster = Roster(save(tmp_path / "roster.csv", rows, separator))
     assert list(roster.students) == ["12000"]
     if points:
-        assert roster.points("lab2") == points
+        assert roster.points(roster.column("lab2")) == points
     else:
         with pytest.raises(InputError, match="plain digits"):
-            roster.points("lab2")
-
-
-def test_matching_a_roster_reads_each_name_a_few_times(tmp_path, monkeypatch):
-    rows = [[f"No{n}, Student", str(n), "", "", "A"] for n in range(1, 201)]
-    roster = canvas.read_roster(save(tmp_path / "roster.csv", [HEADER, *rows]))
-    tasks = load_exercises()["lab2"]
-    results = [Result(f"{n}.ipynb", f"Student No{n}", "lab2", tasks=tasks) for n in range(1, 201)]
-    monkeypatch.setattr(canvas, "_words", words := Mock(wraps=canvas._words))
-    sheet, _ = canvas.gradebook(roster, results, read_marks(tmp_path / "written.csv"))
-    assert len(sheet.splitlines()) == 202
-    assert words.call_count <= 3 * 200
+            roster.points(roster.column("lab2"))
 
 
 def test_a_roster_may_be_retyped(tmp_path):
-    clean = canvas.read_roster(save(tmp_path / "clean.csv", ROSTER))
+    clean = Roster(save(tmp_path / "clean.csv", ROSTER))
     rows = [
         [cell.replace("É", "E\u0301").replace("101", "101.0") for cell in row] for row in ROSTER
     ]
     rows[0][:5] = map(str.upper, rows[0][:5])
-    assert canvas.read_roster(save(tmp_path / "retyped.csv", rows)) == clean
+    assert contents(Roster(save(tmp_path / "retyped.csv", rows))) == contents(clean)
 
 
 @pytest.mark.parametrize(
@@ -233,4 +225,4 @@ def test_a_roster_may_be_retyped(tmp_path):
 )
 def test_a_bad_roster_is_refused_with_its_cause(tmp_path, rows, words):
     with pytest.raises(InputError, match=re.escape(words)):
-        canvas.read_roster(save(tmp_path / "roster.csv", rows)).column("lab2")
+        Roster(save(tmp_path / "roster.csv", rows)).column("lab2")

@@ -7,7 +7,9 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from squared_relu.classroom.grading.workers import NotebookJob, Settings, run_jobs
+from squared_relu.classroom.grading.options import Options
+from squared_relu.classroom.grading.results import Result
+from squared_relu.classroom.grading.workers import run_notebooks
 from squared_relu.classroom.labs import LABS
 
 CHECKS = """
@@ -118,12 +120,9 @@ WRONG = {
 def verdicts(tmp_path_factory):
     checks = tmp_path_factory.mktemp("checks") / "checks.py"
     checks.write_text(CHECKS)
-    jobs = {
-        k: NotebookJob("lab1", 0, list(cells), ["a", "f"])
-        for k, cells in (NOTEBOOKS | WRONG).items()
-    }
-    run_jobs(iter(jobs.values()), Settings(2, 1, 200, checks))
-    return {name: job.feedback["a"] for name, job in jobs.items()}
+    files = [Result(name, "", "lab1", cells=cells) for name, cells in (NOTEBOOKS | WRONG).items()]
+    run_notebooks(files, Options(jobs=2, time_limit=1, memory_limit=200, checks=checks))
+    return {result.file: result.feedback["a"] for result in files}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

@@ -7,6 +7,8 @@ import zipfile
 import pytest
 
 from squared_relu.classroom.grading import submissions
+from squared_relu.classroom.grading.options import Options
+from squared_relu.classroom.labs import load_exercises
 
 
 def scores(rows):
@@ -188,10 +190,8 @@ def test_editing_the_seed_gains_nothing(copy, room, capsys):
 )
 def test_students_are_told_apart(room, expected):
     room.put(dict.fromkeys(expected, "{}"))
-    with submissions.find_submissions(room.folder, room.out) as found:
-        assert {each.file: each.student for each in found} == {
-            f: s for f, s in expected.items() if s
-        }
+    found = submissions.read_submissions(Options(submissions=room.folder), load_exercises())
+    assert {each.file: each.student for each in found} == {f: s for f, s in expected.items() if s}
 
 
 def test_a_zip_is_read_in_place(copy, room, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """No answer can cost more than its own points, or outlive the grader."""
 
 import json
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def test_an_accident_costs_only_its_own_points(copy, room):
         assert words in lost(room, name)["2.2"]
     assert list(lost(room, "top")) == ["2.7"]
     assert lost(room, "right") == {}
-    if workers.START_METHOD == "fork":  # spawning starts one helper that lives as long as Python
+    if sys.platform == "linux":  # spawning starts one helper that lives as long as Python
         assert set(psutil.Process().children(recursive=True)) <= before
 
 
@@ -62,7 +63,7 @@ def test_a_notebook_that_keeps_crashing_is_given_up_and_reported(copy, room, cap
 
 
 def test_processes_can_be_spawned_as_on_windows_and_macos(copy, room, monkeypatch):
-    monkeypatch.setattr(workers, "START_METHOD", "spawn")
+    monkeypatch.setattr(workers, "_CONTEXT", multiprocessing.get_context("spawn"))
     dies = copy("lab3").add("import os\nos._exit(1)", at=0)
     (row,) = room.grade({"a.ipynb": dies}).values()
     assert (row["points"], row["status"]) == (row["possible"], "ok")

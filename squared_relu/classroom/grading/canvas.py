@@ -8,160 +8,150 @@ graded are left out, as are the other assignments.
 import re
 import unicodedata
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...files import InputError
 from ..labs import LABS
-from .marks import Marks
 from .results import AUTOMATIC, Result
-from .sheets import Sheet, format_sheet, read_number, read_sheet
+from .sheets import Row, format_sheet, read_number, read_sheet
 
-_NAMES = ("Student", "LastName", "FirstName")
+_IDENTITY = ["Student", "LastName", "FirstName", "ID", "SIS User ID", "SIS Login ID", "Section"]
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.'’\s])\d{3}(\1\d{3})*([.,]\d+)?")
 
 
-@dataclass(frozen=True)
 class Roster:
-    header: list[str]
-    possible: dict[str, str]  # the row "Points Possible"
-    students: dict[str, dict[str, str]]  # by ID
-    columns: dict[str, list[str]]  # for each lab, the assignments that may be it
-    decimal_mark: str  # empty if the sheet does not tell
+    """A gradebook as Canvas exported it. `assignment` is the title of the column to fill."""
+
+    def __init__(self, path: Path, assignment: str = "") -> None:
+        self.sheet = read_sheet(path, ["ID", "Section"], _IDENTITY)
+        self.identity = [name for name in _IDENTITY if name in self.sheet.header]
+        if self.identity[0] == "ID":
+            raise InputError(f"{path} has no column Student; export it from Canvas's gradebook")
+        if "SIS Login ID" not in self.identity:  # Canvas takes the user ID only with the login
+            self.identity = [name for name in self.identity if name != "SIS User ID"]
+        self.assignment = assignment
+        self.students: dict[str, Row] = {}  # by ID
+        self.by_login = defaultdict(set)
+        self.by_name = defaultdict(set)
+        for row in self.sheet.rows:
+            if not row["ID"]:
+                continue
+            number = _ungroup(re.sub(r"[.,]0{1,2}$", "", row["ID"]))
+            if not number.isdecimal():  # with an exponent, it may have lost digits
+                raise InputError(
+                    f"{path}: {row['ID']!r} is not a Canvas ID; export the roster again"
+                )
+            row["ID"] = number
+            self.students[number] = row
+            self.by_name[_words(_full_name(row))].add(number)
+            login = row["SIS Login ID"]
+            for alias in (number, row["SIS User ID"], login, login.split("@")[0]):
+                self.by_login[alias.casefold()].add(number)
+        if not self.students:
+            raise InputError(f"{path} lists no students")
+
+    def find(self, student: str) -> set[str]:
+        """The IDs that fit: by Canvas's file name, else by login or ID, else by name."""
+        name, _, number = student.rpartition("_")
+        # Other systems put other numbers in file names, so the name beside it must fit too.
+        row = self.students.get(number)
+        if row and _spellings(name) & _spellings(_full_name(row)):
+            return {number}
+        return self.by_login[student.casefold()] or self.by_name[_words(student)]
 
     def column(self, lab: str) -> str:
-        if len(self.columns[lab]) > 1:
+        """The heading of the lab's assignment, or one for Canvas to create."""
+        title = re.escape(self.assignment) or rf"(?i).*\blab\W*0?{lab[3:]}\b.*"
+        columns = [
+            heading
+            for heading in self.sheet.header
+            if re.search(r"\s\(\d+\)$", heading) and re.fullmatch(rf"{title}(\s\(\d+\))?", heading)
+        ]
+        if len(columns) > 1:
             raise InputError(
-                f"the roster has several columns for {lab}: {', '.join(self.columns[lab])}; "
+                f"the roster has several columns for {lab}: {', '.join(columns)}; "
                 "choose one with --lab and --assignment"
             )
-        return next(iter(self.columns[lab]), f"Lab {lab[3:]}: {LABS[lab].TITLE}")
-
-    def points(self, lab: str) -> float:
-        """What the lab's assignment is out of, or 0 if it has no points yet."""
-        typed = self.possible.get(self.column(lab)) or "0"
-        points = _read_grouped(typed, self.decimal_mark)
-        if points is None or points < 0:
+        if self.assignment and not columns:
             raise InputError(
-                f"the roster's points possible for {self.column(lab)!r}, {typed!r}, is unclear; "
+                f"the roster has no assignment {self.assignment!r}; it has {[*self.sheet.header]}"
+            )
+        return columns[0] if columns else f"Lab {lab[3:]}: {LABS[lab].TITLE}"
+
+    def points(self, column: str) -> float:
+        """What an assignment is out of, or 0 if it has no points yet."""
+        rows = [row for row in self.sheet.rows if "points possible" in _full_name(row).lower()]
+        typed = rows[0][column] if rows else ""
+        points = read_number(_ungroup(typed) or "0")
+        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", typed):  # such as 1,000, which may be one
+            marks = self._decimal_marks()
+            if len(marks) != 1:
+                points = None
+            elif typed[-4] in marks:
+                points = read_number(typed)
+        if points is None:
+            raise InputError(
+                f"the roster's points possible for {column!r}, {typed!r}, is unclear; "
                 "write it in plain digits, with no thousands separator"
             )
         return points
 
-
-def read_roster(path: Path, assignment: str | None = None) -> Roster:
-    sheet = read_sheet(path, ["ID", "Section"], [*_NAMES, "SIS User ID", "SIS Login ID"])
-    header, decimal_mark = sheet.header, _decimal_mark(sheet)
-    names = [name for name in _NAMES if name in header]
-    if not names:
-        raise InputError(f"{path} has no column Student; export it from Canvas's gradebook")
-    rows = [dict(zip(header, row, strict=True)) for row in sheet.rows]
-    possible = next((row for row in rows if "points possible" in row[names[0]].lower()), {})
-    students = {}
-    for row in (row for row in rows if row["ID"]):
-        number = re.sub(r"[.,]0{1,2}$", "", row["ID"])
-        if _THOUSANDS.fullmatch(number):
-            number = re.sub(r"\D", "", number)
-        if not number.isdecimal():  # with an exponent, it may have lost digits
-            raise InputError(f"{path}: {row['ID']!r} is not a Canvas ID; export the roster again")
-        students[number] = row | {"ID": number}
-    if not students:
-        raise InputError(f"{path} lists no students")
-    titles = {h: match[1] for h in header if (match := re.fullmatch(r"(.*)\s\(\d+\)", h))}
-    columns = {
-        lab: [h for h, title in titles.items() if re.search(rf"(?i)\blab\W*0?{lab[3:]}\b", title)]
-        for lab in LABS
-    }
-    if assignment:
-        chosen = [h for h, title in titles.items() if assignment in (h, title)]
-        if not chosen:
-            raise InputError(f"{path} has no assignment {assignment!r}; it has {[*titles]}")
-        columns = dict.fromkeys(LABS, chosen)
-    identity = [*names, "ID", "SIS User ID", "SIS Login ID", "Section"]
-    if "SIS Login ID" not in header:  # Canvas takes the user ID only together with the login
-        identity.remove("SIS User ID")
-    identity = [name for name in identity if name in header]
-    return Roster(identity, possible, students, columns, decimal_mark)
+    def _decimal_marks(self) -> set[str]:
+        """Those in scores such as 9.50. With none, a point if commas separate the cells."""
+        cells = (cell for row in self.sheet.rows for cell in row.values())
+        marks = {cell[-3] for cell in cells if re.fullmatch(r"[\d., ]+[.,]\d\d", cell)}
+        return {"."} if not marks and self.sheet.separator == "," else marks
 
 
-def _decimal_mark(sheet: Sheet) -> str:
-    """The mark in scores such as 9.50. With none to go by, a point if commas separate the cells."""
-    scores = (re.fullmatch(r"[\d., ]+([.,])\d\d", cell) for row in sheet.rows for cell in row)
-    used = {score[1] for score in scores if score}
-    if not used and sheet.separator == ",":
-        return "."
-    return used.pop() if len(used) == 1 else ""
-
-
-def _read_grouped(text: str, decimal_mark: str) -> float | None:
-    """A number that may have its thousands separated. `decimal_mark` settles what 1,000 is."""
-    grouped = _THOUSANDS.fullmatch(text)
-    if either := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", text):
-        if not decimal_mark:
-            return None
-        grouped = None if either[1] == decimal_mark else grouped
-    return read_number(text.replace(grouped[1], "") if grouped else text)
-
-
-def gradebook(roster: Roster, results: list[Result], marks: Marks) -> tuple[str, list[str]]:
+def gradebook(roster: Roster, results: list[Result]) -> tuple[str, list[str]]:
     """The CSV of automatic points plus written marks, and remarks for the instructor."""
-    remarks, possible = [], {}
+    remarks = []
+    possible = {}  # by column
+    scores: dict[str, dict[str, float]] = defaultdict(dict)  # by ID and column
     for lab in sorted({result.lab for result in results}):
+        files = [result for result in results if result.lab == lab]
         column = roster.column(lab)
-        possible[column] = roster.points(lab) or max(r.out_of for r in results if r.lab == lab)
+        possible[column] = roster.points(column) or max(result.out_of for result in files)
         remarks.append(f"{lab} goes in the column {column!r}, out of {possible[column]:g}")
-    directory = _Directory(roster)
-    files = defaultdict(list)  # by ID and column
-    for result in results:
-        if len(matches := directory.find(result.student)) == 1:
-            files[min(matches), roster.column(result.lab)].append(result)
-        else:
-            remarks.append(
-                f"{result.file} is left out: its name fits {len(matches)} students of the roster, "
-                "so enter its grade by hand"
-            )
-    scores: dict[str, dict[str, float]] = defaultdict(dict)
-    for (number, column), theirs in files.items():
-        # As under one name: the best file counts, unless the instructor has set the points.
-        best = max(theirs, key=lambda r: (AUTOMATIC in r.overrides, marks.total(r) / r.out_of))
-        scores[number][column] = round(marks.total(best) * possible[column] / best.out_of, 2)
-        if len(theirs) > 1:
-            names = " and ".join(result.student for result in theirs)
-            remarks.append(f"{names} are one student, who gets the grade of {best.student}")
-    rows: list[list[object]] = [[*roster.header, *possible]]
-    rows.append(["Points Possible", *[""] * (len(roster.header) - 1), *possible.values()])
-    for number, student in roster.students.items():
+        by_id = defaultdict(list)
+        for result in files:
+            numbers = roster.find(result.student)
+            if len(numbers) == 1:
+                by_id[min(numbers)].append(result)
+            else:
+                remarks.append(
+                    f"{result.file} is left out: its name fits {len(numbers)} students of the "
+                    "roster, so enter its grade by hand"
+                )
+        for number, theirs in by_id.items():
+            # As under one name: the best file counts, unless the instructor has set the points.
+            best = max(theirs, key=lambda r: (AUTOMATIC in r.overrides, r.total / r.out_of))
+            scores[number][column] = round(best.total * possible[column] / best.out_of, 2)
+            if len(theirs) > 1:
+                names = " and ".join(result.student for result in theirs)
+                remarks.append(f"{names} are one student, who gets the grade of {best.student}")
+
+    header = [*roster.identity, *possible]
+    table: list[list[object]] = [[*header]]
+    table.append(["Points Possible", *(possible.get(column, "") for column in header[1:])])
+    for number, row in roster.students.items():
         if number in scores:
-            before = {column: student.get(column, "") for column in possible}
-            excused = {column: "EX" for column in before if before[column].upper() == "EX"}
-            after = before | scores[number] | excused
-            rows.append([*(student[name] for name in roster.header), *after.values()])
+            excused = {column: "EX" for column in possible if row[column].upper() == "EX"}
+            cells = row | scores[number] | excused
+            table.append([cells[column] for column in header])
     if absent := len(roster.students) - len(scores):
         remarks.append(f"students left out because no graded file fits them: {absent}")
-    return format_sheet(rows), [f"canvas.csv: {remark}" for remark in remarks]
+    return format_sheet(table), [f"canvas.csv: {remark}" for remark in remarks]
 
 
-class _Directory:
-    """The roster's IDs, by each way in which a file may name a student."""
+def _ungroup(number: str) -> str:
+    """A number without what separates its thousands."""
+    grouped = _THOUSANDS.fullmatch(number)
+    return number.replace(grouped[1], "") if grouped else number
 
-    def __init__(self, roster: Roster) -> None:
-        self.names: dict[str, str] = {}
-        self.by_login: dict[str, set[str]] = defaultdict(set)
-        self.by_name: dict[str, set[str]] = defaultdict(set)
-        for number, row in roster.students.items():
-            self.names[number] = " ".join(row.get(column, "") for column in _NAMES)
-            self.by_name[_words(self.names[number])].add(number)
-            login = row.get("SIS Login ID", "")
-            for alias in (number, row.get("SIS User ID", ""), login, login.split("@")[0]):
-                self.by_login[alias.casefold()].add(number)
 
-    def find(self, student: str) -> set[str]:
-        """The IDs that fit: by Canvas's file name, else by login or ID, else by name."""
-        prefix, _, number = student.rpartition("_")
-        # Other systems put other numbers in file names, so the name beside it must fit too.
-        if number in self.names and _spellings(prefix) & _spellings(self.names[number]):
-            return {number}
-        return self.by_login[student.casefold()] or self.by_name[_words(student)]
+def _full_name(row: Row) -> str:
+    return " ".join(row[column] for column in _IDENTITY[:3])
 
 
 def _words(name: str) -> str:

@@ -7,112 +7,115 @@ answer. The sheet is the instructor's: no row or column is dropped, and no cell 
 
 import hashlib
 import re
-from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from collections import defaultdict
 from pathlib import Path
 
 from ...files import InputError
 from ..labs.exercises import Exercise
-from .results import NO_ANSWER, Result
-from .sheets import as_text, format_sheet, read_number, read_sheet
+from .results import NO_ANSWER, Mark, Result
+from .sheets import Row, Sheet, as_text, format_sheet, read_number, read_sheet
 
-_VERSION = "v1"
 _COLUMNS = ["student", "lab", "exercise", "answer", "mark", "out_of", "comment", "rubric", "key"]
-_OUR_TEXTS = ("student", "answer", "rubric")
 _UNUSED = "Not counted: this answer is not in the last batch."
 
-Row = dict[str | int, str]  # our columns by name, and the instructor's own by their place
+
+def read_marks(path: Path) -> Sheet:
+    sheet = Sheet({}, [])
+    if path.exists():
+        sheet = read_sheet(path, ["student", "mark", "key"], _COLUMNS, as_typed=True)
+    sheet.header.update({name: name for name in _COLUMNS})
+    sheet.check_spelling(
+        path, [c for c in sheet.header if c not in ("student", "answer", "rubric")]
+    )
+    return sheet
 
 
-@dataclass(frozen=True)
-class Marks:
-    columns: list[str]
-    rows: dict[str, Row]  # by key
-    others: list[Row] = field(default_factory=list)  # the rows with no key, such as totals
+def apply_marks(sheet: Sheet, results: list[Result]) -> str:
+    """Give each result its marks and total, and return the sheet as it should now be written.
 
-    def of(self, result: Result, task: Exercise) -> tuple[float | None, str]:
-        """The mark, if there is one yet, and the comment."""
-        row = self.rows.get(_key(result, task), {})
-        typed = row.get("mark", "").strip()
-        mark = read_number(typed)
-        if typed and (mark is None or not 0 <= mark <= task.points):
-            raise _refuse(row, f"{typed!r} is not a mark from 0 to {task.points}")
-        return result.overrides.get(task.name) or (mark, row.get("comment", "").removeprefix("'"))
-
-    def total(self, result: Result) -> float:
-        return result.points + sum(self.of(result, task)[0] or 0 for task in result.written)
-
-    def unused(self) -> list[Row]:
-        """The rows of answers that no longer counted in the last run."""
-        return [row for row in self.rows.values() if row["rubric"].startswith(_UNUSED)]
-
-    def follow(self, result: Result, earlier: str) -> None:
-        """Keep a file's marks, if it was taken for the student `earlier`'s and no longer is."""
+    The present answers come first, in the instructor's order, then the rows that do not count.
+    """
+    students = {as_text(result.student) for result in results}
+    rows, keyless = _by_key(sheet, students)
+    present = []
+    for result in results:
         for task in result.written:
-            old, key = _key(replace(result, student=earlier), task), _key(result, task)
-            if result.text(task).startswith(NO_ANSWER):  # whose reason may be worded differently
-                rows = (r for r in self.rows.values() if r["answer"].startswith(NO_ANSWER))
-                theirs = (r for r in rows if (r["student"], r["exercise"]) == (earlier, task.name))
-                old = next((row["key"] for row in theirs if _UNUSED not in row["rubric"]), old)
-            if self.rows.get(old, {}).get("mark") and key not in self.rows:
-                self.rows[key] = self.rows.pop(old) | {"key": key, "student": result.student}
+            row = _take_row(rows, result, task)
+            if row["student"] in students and row["student"] != as_text(result.student):
+                raise _refuse(row, "it has another student's key; was a column left unsorted?")
+            typed = row["mark"].strip()
+            points = read_number(typed)
+            if typed and (points is None or points > task.points):
+                raise _refuse(row, f"{typed!r} is not a mark from 0 to {task.points}")
+            result.marks[task.name] = Mark(points, row["comment"].removeprefix("'"))
+            _fill_in(row, result, task)
+            present.append(row)
+        result.total = result.points + sum(result.score(task) or 0 for task in result.written)
 
-    def sheet(self, results: list[Result]) -> str:
-        """The present answers in the instructor's order, then the rows that do not count."""
-        students, rows = {as_text(result.student) for result in results}, {}
-        for result in sorted(results, key=lambda result: result.lab):
-            for task in result.written:
-                self.of(result, task)
-                row = dict(self.rows.get(key := _key(result, task), {}))
-                if row.get("student") in students and row["student"] != as_text(result.student):
-                    raise _refuse(row, "it has another student's key; was a column left unsorted?")
-                row["rubric"] = row.get("rubric", "").removeprefix(_UNUSED).removeprefix("\n")
-                ours = [result.student, result.lab, task.name, result.text(task), "", task.points]
-                for column, value in zip(_COLUMNS, [*ours, "", task.rubric, key], strict=True):
-                    row[column] = row.get(column) or as_text(str(value))
-                row["answer"], row["student"] = as_text(row["answer"]), as_text(row["student"])
-                rows[key] = row
-        place = {(row["student"], row["exercise"]): i for i, row in enumerate(self.rows.values())}
-        table = sorted(
-            rows.values(), key=lambda r: place.get((r["student"], r["exercise"]), len(place))
-        )
-        for row in (row for key, row in self.rows.items() if key not in rows):
-            label = "" if row["rubric"].startswith(_UNUSED) else _UNUSED + "\n"
-            table.append(row | {"rubric": label + row["rubric"], "answer": as_text(row["answer"])})
-        for row in self.others:
+    places = {(row["student"], row["exercise"]): at for at, row in enumerate(sheet.rows)}
+    present.sort(key=lambda row: places.get((row["student"], row["exercise"]), len(sheet.rows)))
+    for row in rows.values():
+        if not row["rubric"].startswith(_UNUSED):
+            row["rubric"] = f"{_UNUSED}\n{row['rubric']}"
+    table = [[row[key] for key in sheet.header] for row in [*present, *rows.values(), *keyless]]
+    return "\ufeff" + format_sheet([sheet.header.values(), *table], as_typed=True)  # for Excel
+
+
+def _by_key(sheet: Sheet, students: set[str]) -> tuple[dict[str, Row], list[Row]]:
+    """The rows of answers, and the instructor's own, such as totals."""
+    rows: dict[str, Row] = {}
+    keyless = []
+    for row in sheet.rows:
+        key = row["key"].strip()
+        if not key:
             if row["student"] in students and row["mark"].strip():
                 raise _refuse(row, "it has a mark but no key")
-        fields = _fields(self.columns)
-        cells = [[row.get(name, "") for name in fields] for row in table + self.others]
-        return "\ufeff" + format_sheet([self.columns, *cells], as_typed=True)  # UTF-8, for Excel
-
-
-def read_marks(path: Path) -> Marks:
-    if not path.exists():
-        return Marks(_COLUMNS, {})
-    sheet = read_sheet(path, ["student", "mark", "key"], _COLUMNS, as_typed=True)
-    marks = Marks(sheet.header + [name for name in _COLUMNS if name not in sheet.header], {})
-    for cells in sheet.rows:
-        row: Row = dict(zip_longest(_fields(marks.columns), cells, fillvalue=""))
-        if not (key := row["key"].strip()):
-            marks.others.append(row)
-        elif not re.fullmatch(rf"{_VERSION}-[0-9a-f]{{16}}", key):
-            raise _refuse(row, f"the key {key!r} is not of version {_VERSION}")
-        elif marks.rows.setdefault(key, row) != row:
+            keyless.append(row)
+            continue
+        if not re.fullmatch(r"v1-[0-9a-f]{16}", key):
+            raise _refuse(row, f"the key {key!r} is not of version v1")
+        row["answer"] = as_text(row["answer"])  # a spreadsheet may have dropped its apostrophes
+        if rows.setdefault(key, row) != row:
             raise _refuse(row, "it is there twice, and the two differ")
-    rows = [*marks.rows.values(), *marks.others]
-    sheet.check_spelling(row[name] for row in rows for name in row if name not in _OUR_TEXTS)
-    return marks
+    return rows, keyless
 
 
-def _fields(columns: list[str]) -> list[str | int]:
-    return [name if name in _COLUMNS else place for place, name in enumerate(columns)]
+def _take_row(rows: dict[str, Row], result: Result, task: Exercise) -> Row:
+    """Remove an answer's row from `rows`, or make one.
+
+    A mark stays with its file if a release now reads the student's name differently, or gives
+    another reason for a missing answer.
+    """
+    key = _key(result.student, result, task)
+    if key in rows:
+        return rows.pop(key)
+    row = defaultdict(str)
+    if result.earlier_name:
+        earlier = _key(result.earlier_name, result, task)
+        if result.text(task).startswith(NO_ANSWER):
+            for other, cells in rows.items():
+                theirs = cells["student"] == result.earlier_name and cells["exercise"] == task.name
+                if theirs and NO_ANSWER in cells["answer"] and _UNUSED not in cells["rubric"]:
+                    earlier = other
+        row.update(rows.pop(earlier, {}))
+    row.update(key=key, student=as_text(result.student))
+    return row
+
+
+def _fill_in(row: Row, result: Result, task: Exercise) -> None:
+    """Write our cells where they are empty."""
+    row["student"] = as_text(row["student"] or result.student)
+    row["lab"] = row["lab"] or result.lab
+    row["exercise"] = row["exercise"] or as_text(task.name)
+    row["answer"] = row["answer"] or as_text(result.text(task))
+    row["out_of"] = row["out_of"] or str(task.points)
+    row["rubric"] = row["rubric"].removeprefix(_UNUSED).removeprefix("\n") or as_text(task.rubric)
+
+
+def _key(student: str, result: Result, task: Exercise) -> str:
+    words = [student, result.lab, task.name, *result.text(task).split()]
+    return "v1-" + hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
 def _refuse(row: Row, cause: str) -> InputError:
     return InputError(f"written.csv, the row of {row['student'] or 'no student'}: {cause}")
-
-
-def _key(result: Result, task: Exercise) -> str:
-    words = [result.student, result.lab, task.name, *result.text(task).split()]
-    return f"{_VERSION}-{hashlib.sha256(' '.join(words).encode()).hexdigest()[:16]}"

@@ -3,6 +3,7 @@
 If a cell fails, the notebook runs once more, so that the failure costs only what depends on it.
 """
 
+import ast
 import linecache
 import math
 import re
@@ -10,7 +11,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from IPython.core.interactiveshell import InteractiveShell
@@ -20,127 +21,155 @@ from ..labs.cells import STATEMENT, blank
 from ..labs.exercises import Exercise, Feedback, assess, describe
 
 # These stand in where the student deleted the lab's imports, or imported a missing Triton.
-_IMPORTS = {"math": math, "torch": torch, "nn": torch.nn, "F": torch.nn.functional}
-_IMPORTS |= {"tl": tl, "triton": triton}
+_IMPORTS = {
+    "math": math,
+    "torch": torch,
+    "nn": torch.nn,
+    "F": torch.nn.functional,
+    "tl": tl,
+    "triton": triton,
+}
 _MAGICS = {"time", "prun", "capture", "writefile", "file", "run", "env"}  # any other does nothing
 _CHECK = re.compile(r"^[^#\n]*\.check\([^\w)]*(\w*)", re.M)  # and the name that is checked
 _WRAPPER = re.compile(r"\A\s*%%(time|prun|capture)\b.*")
 
 
+class _Failure(NamedTuple):
+    cell: int
+    code: str
+    message: str
+
+
 class Shell(InteractiveShell):
     """IPython with no screen and no system shell.
 
-    Each statement and each check is a step, which `begin` announces so that it can be timed.
+    Each statement and each check is a step, which `report` announces so that it can be timed.
     `stopped` holds the steps that an earlier process did not survive, and what became of them.
     """
 
-    begin: Callable[..., None]
-    stopped: dict[str, Feedback]
+    report: Callable[..., None]
+    stopped: dict[str, str | Feedback]
 
     def grade(self, cells: list[str], tasks: list[Exercise], seed: int) -> None:
-        self.names, self.seed = {task.name for task in tasks}, seed
-        self.feedback: dict[str, Feedback] = {}
-        self.run(cells, tasks, forgiving=False)
-        if self.errors:
+        self.seed = seed
+        self.names = {task.name for task in tasks}
+        self.outcomes: dict[str, str] = {}
+        self._run_all(cells, tasks, forgiving=False)
+        if self.failures:
             self.reset()
-            unpassed = [t for t in tasks if self.feedback[t.name].outcome != "passed"]
-            self.run([_WRAPPER.sub("", cell) for cell in cells], unpassed, forgiving=True)
+            unpassed = [task for task in tasks if self.outcomes[task.name] != "passed"]
+            self._run_all([_WRAPPER.sub("", cell) for cell in cells], unpassed, forgiving=True)
 
-    def run(self, cells: list[str], tasks: list[Exercise], *, forgiving: bool) -> None:
+    def _run_all(self, cells: list[str], tasks: list[Exercise], *, forgiving: bool) -> None:
         """Check each answer where the notebook does, or else after its cell, and at the end.
 
         A forgiving run goes on with a cell after an error in it, even one of syntax, and comes
         back to the statements that used a name from further down.
         """
-        self.tasks, self.forgiving, self.changes, self.changed = tasks, forgiving, 0, set[str]()
-        self.errors: list[tuple[int, str, str]] = []  # the cell, the code and the error
+        self.tasks = tasks
+        self.forgiving = forgiving
+        self.failures: list[_Failure] = []
+        self.unchecked: set[str] = set()  # the names that have been defined since their last check
+        self.rebindings = 0
         self.user_ns.update(_IMPORTS)
-        last = {name: number for number, cell in enumerate(cells) for name in _CHECK.findall(cell)}
+        last_check = {name: at for at, cell in enumerate(cells) for name in _CHECK.findall(cell)}
         for number, cell in enumerate(cells):
             if not self._run(number, cell) and forgiving:
                 for statement in STATEMENT.findall(textwrap.dedent(cell)):
                     self._run(number, statement)
-            self._check_all({name for name in self.changed if number >= last.get(name, 0)})
-        tried: list[tuple[int, str, str]] = []
-        while forgiving and (early := [e for e in self.errors if "NameError" in e[2]]) != tried:
-            self.errors, tried = [e for e in self.errors if "NameError" not in e[2]], early
-            for number, statement, _ in early:
-                self._run(number, statement)
-        self._check_all(self.names)
+            self._check({name for name in self.unchecked if number >= last_check.get(name, 0)})
+        tried = None
+        while forgiving:
+            early = [failure for failure in self.failures if "NameError" in failure.message]
+            if early == tried:
+                break
+            self.failures = [f for f in self.failures if "NameError" not in f.message]
+            for failure in early:
+                self._run(failure.cell, failure.code)
+            tried = early
+        self._check(self.names)
 
-    def _run(self, number: int, code: str) -> bool:
+    def _run(self, cell: int, code: str) -> bool:
         """Whether `code` could be parsed."""
-        self.cell = number
-        return self._may_run(code) and not self.run_cell(code, True).error_before_exec
+        self.cell = cell
+        return self._begin(code) and not self.run_cell(code, store_history=True).error_before_exec
 
-    def _may_run(self, code: str, column: object = "") -> bool:
-        self.code, step = code, f"{self.cell}:{column} {code}"
+    def _begin(self, code: str, column: int | None = None) -> bool:
+        """Whether `code` may run."""
+        self.code = code
+        step = f"{self.cell}:{column} {code}"
+        self.report(step)
         if step in self.stopped:
             line = code.strip().split("\n")[0]
-            self.errors.append((self.cell, code, f"`{line}` {self.stopped[step].message}"))
-        self.begin(step)
+            self.failures.append(_Failure(self.cell, code, f"`{line}` {self.stopped[step]}"))
         return step not in self.stopped
 
-    def _check_all(self, names: set[str]) -> None:
+    def _check(self, names: set[str]) -> None:
         """An answer that has passed keeps its points, until it is defined again."""
-        for task in (task for task in self.tasks if task.name in names):
-            known = self.feedback.get(task.name)
-            if not known or known.outcome != "passed" or task.name in self.changed:
-                self._check(task)
+        for task in self.tasks:
+            name = task.name
+            if name in names and (name in self.unchecked or self.outcomes.get(name) != "passed"):
+                self.unchecked.discard(name)
+                self._assess(task)
 
-    def _check(self, task: Exercise) -> None:
-        self.changed.discard(task.name)
+    def _assess(self, task: Exercise) -> None:
         # A check that was stopped is tried again only after some name has been given a new value.
-        step = f"{task.name} {self.changes}"
-        self.begin(step)
-        if not (feedback := self.stopped.get(step)):
-            feedback = assess(task, self.user_ns, self.seed)
-        elif feedback.outcome == "stopped":
-            feedback = Feedback("failed", f"Your answer {feedback.message}")
-        missing = "|".join([task.name, *re.findall(r"name '(\w+)' is not", feedback.message)])
+        step = f"{task.name} {self.rebindings}"
+        self.report(step)
+        verdict = self.stopped.get(step) or assess(task, self.user_ns, self.seed)
+        if isinstance(verdict, str):
+            verdict = Feedback("failed", f"Your answer {verdict}")
+        missing = "|".join([task.name, *re.findall(r"name '(\w+)' is not", verdict.message)])
         defines = re.compile(rf"(def|class|import|as) +({missing})\b|\b({missing}) *\S?=")
-        causes = [error for _, code, error in self.errors if defines.search(code)]
-        if causes and feedback.outcome in ("failed", "unanswered"):
-            message = f"{feedback.message}\nBefore that, {causes[0]}"
-            feedback = replace(feedback, outcome="failed", message=message)
-        if task.name in self.user_ns or causes or task.name not in self.feedback:
-            self.feedback[task.name] = feedback
-            self.begin(step, task.name, feedback)
+        causes = [failure.message for failure in self.failures if defines.search(failure.code)]
+        if causes and verdict.outcome in ("failed", "unanswered"):
+            message = f"{verdict.message}\nBefore that, {causes[0]}"
+            verdict = replace(verdict, outcome="failed", message=message)
+        if task.name in self.user_ns or causes or task.name not in self.outcomes:
+            self.outcomes[task.name] = verdict.outcome
+            self.report(step, task.name, verdict)
 
-    async def run_ast_nodes(self, nodes: Any, file: str, *_: Any, **options: Any) -> bool:  # type: ignore[override]
+    # The rest overrides IPython.
+
+    async def run_ast_nodes(  # type: ignore[override]
+        self, nodes: list[ast.stmt], file: str, **_: object
+    ) -> bool:
+        """Run a cell's statements one by one. Returns whether it was abandoned."""
         lines = linecache.getlines(file)
         for node in nodes:
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            code = "".join(lines[first - 1 : node.end_lineno])
             if blank(node) in self.names & self.user_ns.keys():
                 continue
-            shows, before = "last_expr" if node is nodes[-1] else "none", dict(self.user_ns)
-            failed = not self._may_run(code, node.col_offset) or await super().run_ast_nodes(
-                [node], file, shows, options["compiler"]
-            )
-            new = {name for name, value in self.user_ns.items() if before.get(name) is not value}
-            self.changed |= new & self.names
-            self.changes += any(name in before and name[0] != "_" for name in new)
+            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+            code = "".join(lines[first - 1 : node.end_lineno])
+            before = dict(self.user_ns)
+            failed = True
+            if self._begin(code, node.col_offset):
+                shown = "last_expr" if node is nodes[-1] else "none"
+                failed = await super().run_ast_nodes([node], file, shown, self.compile)
+            bound = {name for name, value in self.user_ns.items() if before.get(name) is not value}
+            self.unchecked |= bound & self.names
+            self.rebindings += any(name in before and name[0] != "_" for name in bound)
             for name in _CHECK.findall(code):
-                self._check_all({name} & self.names or self.names)
+                self._check({name} & self.names or self.names)
             if failed and not self.forgiving:
                 return True
         return False
 
-    def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
-        error: Any = (exc_tuple or sys.exc_info())[1]
-        self.errors.append((self.cell, self.code, f"your code raised {describe(error)}"))
+    def showtraceback(self, *_: object, **__: object) -> None:
+        error = sys.exception() or SyntaxError("the cell could not be read")
+        self.failures.append(_Failure(self.cell, self.code, f"your code raised {describe(error)}"))
 
-    showsyntaxerror = showindentationerror = showtraceback  # type: ignore[assignment]
+    showsyntaxerror = showindentationerror = showtraceback
 
-    def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
-        if magic_name in _MAGICS:
-            return super().run_line_magic(magic_name, line, _stack_depth + 1)
+    def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> object:
+        if magic_name not in _MAGICS:
+            return None
+        return super().run_line_magic(magic_name, line, _stack_depth + 1)
 
-    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> object:
         return super().run_cell_magic(magic_name, line, cell) if magic_name in _MAGICS else None
 
-    def getoutput(self, *_: Any, **__: Any) -> list[str]:
+    def getoutput(self, *_: object, **__: object) -> list[str]:
         return []
 
     system = getoutput

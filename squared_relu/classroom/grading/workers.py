@@ -1,13 +1,11 @@
-"""Running submissions in parallel processes, with limits on their time and memory.
+"""Running notebooks in parallel processes, with limits on their time and memory.
 
-Each submission gets a fresh process in an empty folder. If a statement or a check kills that
+Each notebook gets a fresh process in an empty folder. If a statement or a check kills that
 process or passes a limit, a new process runs the notebook again without it. This contains
 accidents. It is not a sandbox: the code can do whatever the user who runs it can.
 """
 
-import contextlib
 import gc
-import json
 import multiprocessing
 import os
 import re
@@ -17,193 +15,195 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
-from multiprocessing.connection import wait
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple
+from itertools import count, islice
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
+from tqdm import tqdm
 from traitlets.config import Config
 
 from ...files import MB, InputError
 from .. import labs
 from ..labs.exercises import Feedback
+from .options import Options
+from .results import Result
 from .shell import Shell
 
 # A fork skips the seconds that importing torch takes. Windows has none, and on macOS it is unsafe.
-START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-_TICK = 0.1  # seconds between looks at a process
+_CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+_TURN = 0.01  # seconds between looks at a process's pipe; its limits are checked every tenth turn
 _START_LIMIT = 300  # seconds for a process to import its libraries
 _NOTEBOOK_LIMIT = 30  # time limits for a whole notebook; each new process costs at least one
-_ENDED = "ended its process: it exited, crashed or ran out of memory."
 _MESSAGE_LIMIT = 20_000  # characters; a spreadsheet's cell holds 32,767
+_ENDED = "ended its process: it exited, crashed or ran out of memory."
+
+# The steps for a new process to leave out. Each has what became of it, or else its verdict.
+Stopped = dict[str, str | Feedback]
 
 
-@dataclass(frozen=True)
-class Settings:
-    jobs: int
-    seconds: float  # for one statement or check
-    megabytes: float  # beyond what the process holds before it runs the notebook
-    checks: str | Path | None = None
+class _Stop(Exception):
+    """A step to leave out, and what became of it."""
 
 
-@dataclass
-class NotebookJob:
-    lab: str
-    seed: int
-    cells: list[str]
-    names: list[str]  # the exercises to check
-    feedback: dict[str, Feedback] = field(default_factory=dict)
-    peak_bytes: int = 0
-    stopped: dict[str, Feedback] = field(default_factory=dict)  # by step
-    spent: float = 0.0
-    finished: bool = False
-
-
-def run_jobs(jobs: Iterator[NotebookJob], settings: Settings) -> None:
-    """Fill in each job's feedback. A job is taken only when there is a process free for it."""
-    workers: list[_Worker] = []
-    try:
-        while True:
-            while len(workers) < settings.jobs and (job := next(jobs, None)):
-                workers.append(_Worker(job, settings))
-            if not workers:
-                return
-            wait([worker.pipe for worker in workers], _TICK)
-            for worker in [worker for worker in workers if not worker.attend()]:
-                worker.stop()
-                workers.remove(worker)
-                worker.job.spent += settings.seconds
-                if not (worker.job.finished or worker.exhausted):
-                    workers.append(_Worker(worker.job, settings))
-    finally:
-        for worker in workers:
-            worker.stop()
-
-
-class _Worker:
-    """One process, as the grader sees it."""
-
-    def __init__(self, job: NotebookJob, settings: Settings) -> None:
-        self.job, self.settings = job, settings
-        self.folder = tempfile.TemporaryDirectory(prefix="grading-", ignore_cleanup_errors=True)
-        context: Any = multiprocessing.get_context(START_METHOD)
-        self.pipe, other_end = context.Pipe(duplex=False)
-        arguments = (job, settings, self.folder.name, other_end)
-        self.process = context.Process(target=_work, args=arguments, daemon=True)
-        self.process.start()
-        other_end.close()
-        self.watched = psutil.Process(self.process.pid)
-        self.step, self.verdicts = "", dict[str, Feedback]()
-        self.kept = Counter[str]()  # the memory that each step has left behind
-        self.memory, self.spent, self.cpu, self.looked = 0, 0.0, 0.0, time.monotonic()
-
-    @property
-    def exhausted(self) -> bool:
-        return self.job.spent > _NOTEBOOK_LIMIT * self.settings.seconds
-
-    def attend(self) -> bool:
-        """Take the process's reports and hold it to the limits. False once it should stop."""
+def run_notebooks(results: list[Result], options: Options) -> None:
+    """Fill in each result's feedback. The supervisors take turns, since threads and forks clash."""
+    tqdm.monitor_interval = 0  # so it starts no thread
+    running: list[Generator[bool, None, None]] = []
+    with tqdm(results, "grading", unit="file", mininterval=1) as progress:
+        waiting = (_supervise(result, options) for result in progress)
         try:
-            while self.pipe.poll():
-                if not self._take(*json.loads(self.pipe.recv_bytes())):
-                    return False
-            problem = self._problem()
-            if problem and self.pipe.poll():
-                return True  # a report has just come, so the fault may be the next step's
-        except (EOFError, OSError, ValueError, psutil.Error):
-            problem = _ENDED
-        if problem and not self.step:
-            raise InputError("a grading process could not start; try a smaller --jobs")
-        if problem:
-            self.job.stopped[self.step] = Feedback("stopped", problem)
-        return not problem and not self.exhausted
-
-    def _take(self, usage: list[Any], step: str, name: str, texts: list[str]) -> bool:
-        memory = self._charge(*usage)
-        if self.step:
-            self.kept[self.step] += memory - self.memory
-        self.step, self.memory, self.spent = step, memory, 0.0
-        if name:
-            self.job.feedback[name] = self.verdicts[step] = Feedback(*texts)
-        self.job.finished = not step
-        # What one step hoards must not starve the rest. A check has given its verdict by now,
-        # and so is cheaper to leave out than a statement.
-        share = self.kept.total() / (self.settings.megabytes * MB)
-        hoarder = self.kept.most_common(1)[0][0] if share > 0.5 else ""
-        if hoarder in self.verdicts or share > 0.9:
-            full = Feedback("stopped", "filled the memory.")
-            self.job.stopped[hoarder] = self.verdicts.get(hoarder, full)
-            return False
-        return not self.job.finished
-
-    def _charge(self, cpu: float, resident: int, memory: int, wait: float = 0) -> int:
-        # Count processor time, or the wait if it used none. So a busy machine, or one that was
-        # asleep, costs a student nothing.
-        seconds = cpu - self.cpu if cpu > self.cpu else min(wait, 2 * _TICK)
-        self.spent, self.cpu, self.looked = self.spent + seconds, cpu, time.monotonic()
-        self.job.spent += seconds if self.step else 0
-        self.job.peak_bytes = max(self.job.peak_bytes, resident)
-        return memory
-
-    def _problem(self) -> str:
-        if (elapsed := time.monotonic() - self.looked) < _TICK:
-            return ""
-        if not self.process.is_alive():  # though a child of the answer's may hold the pipe open
-            return _ENDED
-        memory = self._charge(*_usage(self.watched), elapsed)
-        if not self.step:
-            return "did not start" if self.spent > _START_LIMIT else ""
-        if memory - self.memory + self.kept.total() > self.settings.megabytes * MB:
-            return f"took more than {self.settings.megabytes:g} MB of memory."
-        if self.spent > self.settings.seconds:
-            return f"was stopped after {self.settings.seconds:g} s. Does a loop never end?"
-        return ""
-
-    def stop(self) -> None:
-        """End the process and all that it started."""
-        family = []
-        with contextlib.suppress(psutil.Error):
-            family = [*self.watched.children(recursive=True), self.watched]
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-        self.process.kill()
-        self.process.join()
-        self.pipe.close()
-        self.folder.cleanup()
+            while running := [*running, *islice(waiting, options.jobs - len(running))]:
+                running = [supervisor for supervisor in running if next(supervisor, False)]
+                time.sleep(_TURN)
+        finally:
+            for supervisor in running:
+                supervisor.close()
 
 
-def _usage(process: psutil.Process) -> tuple[float, int, int]:
-    """Processor seconds, resident bytes, and the bytes that count against the limit."""
+def _supervise(result: Result, options: Options) -> Generator[bool, None, None]:
+    """Start processes until one gets to the notebook's end. Yields True after each turn."""
+    stopped: Stopped = {}
+    seconds_left: float = _NOTEBOOK_LIMIT * options.time_limit
+    while seconds_left >= 0:
+        try:
+            with _start(result, options, stopped) as (process, pipe):
+                for seconds in _watch(process, pipe, result, options):
+                    seconds_left -= seconds
+                    if seconds_left < 0:
+                        break
+                    yield True
+                else:
+                    return
+        except _Stop as stop:
+            step, fate = stop.args
+            if not step:
+                raise InputError(
+                    "a grading process could not start; try a smaller --jobs"
+                ) from None
+            stopped[step] = fate
+            seconds_left -= options.time_limit
+    result.note += " The whole notebook ran out of time."
+
+
+def _watch(
+    process: psutil.Process, pipe: Connection, result: Result, options: Options
+) -> Iterator[float]:
+    """Take a process's reports and hold it to the limits. Yields the seconds that it uses."""
+    step = ""  # none while the process starts
+    step_seconds = 0.0
+    cpu = 0.0
+    try:
+        for turn in count():
+            while pipe.poll():
+                report = pipe.recv()
+                if isinstance(report, _Stop):
+                    raise report
+                step, feedback, ceiling = report
+                result.feedback |= feedback
+                step_seconds = 0
+                if not step:
+                    return
+            seconds = 0.0
+            if turn % 10 == 0:
+                # Count processor time, or the wait if it used none. So a busy machine, or one that
+                # was asleep, costs a student nothing.
+                before = cpu
+                cpu = sum(process.cpu_times()[:2])
+                seconds = cpu - before or 10 * _TURN
+            step_seconds += seconds
+            result.peak_mb = max(result.peak_mb, process.memory_info().rss // MB)
+            problem = ""
+            if (
+                process.status() == psutil.STATUS_ZOMBIE
+            ):  # a child of its own may hold the pipe open
+                problem = _ENDED
+            elif step and _memory(process) > ceiling:
+                problem = f"took more than {options.memory_limit} MB of memory."
+            elif step_seconds > (options.time_limit if step else _START_LIMIT):
+                problem = f"was stopped after {options.time_limit} s. Does a loop never end?"
+            if problem and not pipe.poll():  # after a new report, the fault may be the next step's
+                raise _Stop(step, problem)
+            yield seconds if step else 0
+    except (EOFError, OSError, psutil.Error):
+        raise _Stop(step, _ENDED) from None
+
+
+@contextmanager
+def _start(
+    result: Result, options: Options, stopped: Stopped
+) -> Iterator[tuple[psutil.Process, Connection]]:
+    """A process and its pipe. Afterwards it is ended, with all that it started."""
+    pipe, other_end = _CONTEXT.Pipe(duplex=False)
+    with pipe, tempfile.TemporaryDirectory(prefix="grading-", ignore_cleanup_errors=True) as folder:
+        arguments = (result, options, stopped, folder, other_end)
+        worker = _CONTEXT.Process(target=_work, args=arguments, daemon=True)
+        worker.start()
+        other_end.close()
+        process = psutil.Process(worker.pid)
+        try:
+            yield process, pipe
+        finally:
+            with suppress(psutil.Error):
+                for child in process.children(recursive=True):
+                    with suppress(psutil.Error):
+                        child.kill()
+            if sys.platform != "win32":
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            worker.kill()
+            worker.join()
+
+
+def _memory(process: psutil.Process) -> int:
+    """The bytes that count against the limit."""
     memory = process.memory_info()
-    return sum(process.cpu_times()[:2]), memory.rss, getattr(memory, "data", memory.rss)
+    return getattr(memory, "data", memory.rss)
 
 
-def _work(job: NotebookJob, settings: Settings, folder: str, pipe: Any) -> None:
+def _work(
+    result: Result, options: Options, stopped: Stopped, folder: str, pipe: Connection
+) -> None:
     """The process itself. It reports as each step begins, with each verdict, and at the end."""
     gc.freeze()  # or each collection would walk all of torch, and copy its pages
-    tasks = [t for t in labs.load_exercises(settings.checks)[job.lab] if t.name in job.names]
+    tasks = labs.load_exercises(options.checks)[result.lab]
     # The notebook's own `Lab` need not check anything, nor find a file of private checks.
     vars(labs)["load_exercises"] = lambda checks: {lab: [] for lab in labs.LABS}
     labs.Lab.check = lambda self, name=None: None  # type: ignore[method-assign]
     shell = Shell.instance(ipython_dir=folder, config=Config(HistoryManager={"enabled": False}))
-    _isolate(folder, settings)
-    me = psutil.Process()
+    _isolate(folder)
+    process = psutil.Process()
+    baseline = _memory(process)
+    limit = options.memory_limit * MB
+    _set_limits(baseline + limit)
+    kept = Counter[str]()  # the memory that each step has left behind
+    verdicts: Stopped = {}  # by step
+    previous = ""
 
-    def report(step: str, name: str = "", feedback: Feedback | None = None) -> None:
-        if os.getpid() != me.pid:  # the answer forked
+    def report(step: str, name: str = "", verdict: Feedback | None = None) -> None:
+        nonlocal previous
+        if os.getpid() != process.pid:  # the answer forked
             os._exit(0)
-        texts = feedback and [_shorten(text) for text in astuple(feedback)]
-        pipe.send_bytes(json.dumps([_usage(me), step, name, texts]).encode())
+        feedback = {}
+        if verdict:
+            feedback[name] = verdicts[step] = Feedback(*map(_shorten, astuple(verdict)))
+        pipe.send((step, feedback, baseline + limit))
+        # What one step hoards must not starve the rest. A check has given its verdict by now,
+        # and so is cheaper to leave out than a statement.
+        used = _memory(process) - baseline
+        kept[previous] += used - kept.total()
+        previous = step
+        [(hoarder, _)] = kept.most_common(1)
+        if used > limit * (0.5 if hoarder in verdicts else 0.9):
+            pipe.send(_Stop(hoarder, verdicts.get(hoarder, "filled the memory.")))
 
-    shell.begin, shell.stopped = report, job.stopped
-    shell.grade(job.cells, tasks, job.seed)
+    shell.report = report
+    shell.stopped = stopped
+    shell.grade(result.cells, tasks, result.seed or 0)
     report("")
     time.sleep(_START_LIMIT)  # stay, so that the grader can still find this process's children
 
@@ -213,7 +213,7 @@ def _shorten(text: str) -> str:
     return text if len(text) <= _MESSAGE_LIMIT else text[:_MESSAGE_LIMIT] + " [cut short]"
 
 
-def _isolate(folder: str, settings: Settings) -> None:
+def _isolate(folder: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the grader
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ.update(MPLBACKEND="agg", CUDA_VISIBLE_DEVICES="-1")  # no window, and no GPU
@@ -222,30 +222,34 @@ def _isolate(folder: str, settings: Settings) -> None:
     tempfile.tempdir = folder
     sys.addaudithook(_refuse_installers)
     multiprocessing.current_process().daemon = False  # or a `DataLoader` could start no workers
-    nowhere = os.open(os.devnull, os.O_RDWR)
+    nowhere = Path(os.devnull).open("r+", encoding="utf-8")  # noqa: SIM115
     for descriptor in (0, 1, 2):
-        os.dup2(nowhere, descriptor)
-    sys.stdin = Path(os.devnull).open(encoding="utf-8")  # noqa: SIM115
-    sys.stdout = sys.stderr = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
+        os.dup2(nowhere.fileno(), descriptor)
+    sys.stdin = sys.stdout = sys.stderr = nowhere
     torch.set_num_threads(1)
     if sys.platform != "win32":
         os.setsid()
     threading.Thread(target=_die_with_parent, daemon=True).start()
+
+
+def _set_limits(memory: int) -> None:
     if sys.platform == "linux":
         import resource
 
-        memory = psutil.Process().memory_info().data + int(settings.megabytes * MB)
-        limits = {resource.RLIMIT_DATA: memory, resource.RLIMIT_FSIZE: 100 * MB}
-        for kind, limit in {**limits, resource.RLIMIT_CORE: 0}.items():
-            with contextlib.suppress(ValueError):  # a lower limit is already in force
+        limits = {
+            resource.RLIMIT_DATA: memory,
+            resource.RLIMIT_FSIZE: 100 * MB,
+            resource.RLIMIT_CORE: 0,
+        }
+        for kind, limit in limits.items():
+            with suppress(ValueError):  # a lower limit is already in force
                 resource.setrlimit(kind, (limit, limit))
 
 
-def _refuse_installers(event: str, arguments: tuple[Any, ...]) -> None:
+def _refuse_installers(event: str, arguments: tuple[object, ...]) -> None:
     """A notebook that installs packages from Python must not change the instructor's."""
-    if event in ("os.system", "subprocess.Popen") and re.search(
-        r"\b(un)?install\b", str(arguments[:2])
-    ):
+    starts_program = event in ("os.system", "subprocess.Popen")
+    if starts_program and re.search(r"\b(un)?install\b", str(arguments[:2])):
         raise PermissionError("the grader installs nothing")
 
 
