@@ -34,9 +34,10 @@ def _path(text: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..classroom.grading import course
+    from ..classroom.grading import course, sheets
 
     options = course.Options(**{k: v for k, v in vars(args).items() if v is not None})
+    options.student = sheets.tidy(options.student)
     if args.trial:
         return course.try_out(options)
     course.grade(options)

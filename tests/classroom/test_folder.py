@@ -163,12 +163,14 @@ def test_marks_and_students_that_arrive_during_a_run_are_kept(
     def meanwhile(*arguments):
         monkeypatch.undo()
         mark(course, {"s1": {"mark": "4"}})
+        override(course)
         assert course.run("--student", "s9", source=graded.folder / "s1.ipynb") == 0
         run_notebooks(*arguments)
 
+    override(course, ["s2", "", "automatic", "1"])
     monkeypatch.setattr(RUN_NOTEBOOKS, meanwhile)
     assert course.run(source=graded.folder) == 0
-    assert points(course)["s9"] == "20"
+    assert points(course)["s9"] == points(course)["s2"] == "20"
     assert "4 of 5" in course.read("feedback/s1.html")
 
 

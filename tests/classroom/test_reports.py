@@ -204,6 +204,11 @@ def test_points_possible_are_read_as_the_sheet_writes_numbers(
             roster.points(roster.column("lab2"))
 
 
+def test_an_assignments_number_is_no_part_of_its_title(tmp_path):
+    roster = Roster(save(tmp_path / "roster.csv", [[*HEADER, "Final lab (2)"], ROSTER[3]]))
+    assert roster.column("lab2") == "Lab 2 (71)"
+
+
 def test_a_roster_may_be_retyped(tmp_path):
     clean = Roster(save(tmp_path / "clean.csv", ROSTER))
     rows = [

@@ -110,6 +110,7 @@ WRONG = {
     "AssertionError": ["g = lambda: 3\na = lambda: g()", "g = lambda: 2", "lab.check('a')"],
     "raised AssertionError": ["a = 3\n1 / 0", "a = 2"],
     "SyntaxError: expected ':'\n  in the line: def a(x)": ["def a(x)\n    return x"],
+    "IndentationError: unindent": ["def a():\n        b = 1\n    return b"],
     "NameError: name 'b' is not defined\n  in the line: a = b": ["a = b"],
     "ZeroDivisionError: division by zero\n  in the line: b = 1 / 0": ["b = 1 / 0", "a = lambda: b"],
     "`while True:` was stopped after 1 s": ["while True:\n    a = 2"],

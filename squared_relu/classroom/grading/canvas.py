@@ -16,6 +16,7 @@ from .results import AUTOMATIC, Result
 from .sheets import Row, format_sheet, read_number, read_sheet
 
 _IDENTITY = ["Student", "LastName", "FirstName", "ID", "SIS User ID", "SIS Login ID", "Section"]
+_ASSIGNMENT = re.compile(r"(.*)\s\(\d+\)")  # its title and its number
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.'’\s])\d{3}(\1\d{3})*([.,]\d+)?")
 
 
@@ -61,20 +62,20 @@ class Roster:
 
     def column(self, lab: str) -> str:
         """The heading of the lab's assignment, or one for Canvas to create."""
-        title = re.escape(self.assignment) or rf"(?i).*\blab\W*0?{lab[3:]}\b.*"
-        columns = [
-            heading
-            for heading in self.sheet.header
-            if re.search(r"\s\(\d+\)$", heading) and re.fullmatch(rf"{title}(\s\(\d+\))?", heading)
-        ]
+        assignments = filter(None, map(_ASSIGNMENT.fullmatch, self.sheet.header))
+        titles = {match[0]: match[1] for match in assignments}  # by heading
+        if self.assignment:
+            columns = [h for h in titles if self.assignment in (h, titles[h])]
+            if not columns:
+                raise InputError(
+                    f"the roster has no assignment {self.assignment!r}; it has {[*titles]}"
+                )
+        else:
+            columns = [h for h in titles if re.search(rf"(?i)\blab\W*0?{lab[3:]}\b", titles[h])]
         if len(columns) > 1:
             raise InputError(
                 f"the roster has several columns for {lab}: {', '.join(columns)}; "
                 "choose one with --lab and --assignment"
-            )
-        if self.assignment and not columns:
-            raise InputError(
-                f"the roster has no assignment {self.assignment!r}; it has {[*self.sheet.header]}"
             )
         return columns[0] if columns else f"Lab {lab[3:]}: {LABS[lab].TITLE}"
 

@@ -11,7 +11,6 @@ from statistics import mode
 
 from ...files import InputError, check_writable
 from ..labs import load_exercises
-from ..labs.exercises import Feedback
 from .canvas import Roster, gradebook
 from .folder import merge, read_folder, write_folder
 from .marks import apply_marks, read_marks
@@ -23,7 +22,6 @@ from .workers import run_notebooks
 
 # Failures that the student's own computer may not have had.
 _NOT_THERE = re.compile("ModuleNotFound|FileNotFound|CUDA|was stopped|memory")
-_UNREACHED = Feedback("failed", "The notebook ran out of time before this answer.")
 
 
 def grade(options: Options) -> None:
@@ -40,7 +38,7 @@ def grade(options: Options) -> None:
         last = {old.file: old.feedback for old in earlier}
         rehearsal = [replace(new, feedback=last.get(new.file, {})) for new in batch]
         _tally(options, earlier, rehearsal, exercises)
-        _run(batch, exercises, options)
+        _run(batch, options)
         _, earlier = read_folder(options.out)  # a late student may have been added meanwhile
 
     results, marks, canvas, remarks = _tally(options, earlier, batch, exercises)
@@ -57,7 +55,7 @@ def try_out(options: Options) -> bool:
     """Print each verdict and write nothing. Returns whether any points were missed."""
     exercises = load_exercises(options.checks)
     batch = read_submissions(options, exercises)
-    _run(batch, exercises, options)
+    _run(batch, options)
     settle(batch, exercises, options.lab_version)
     for result in batch:
         if result.problem:
@@ -98,14 +96,12 @@ def _check_options(options: Options, earlier: list[Result], exercises: Exercises
     check_writable(options.out / "grades.csv")
 
 
-def _run(batch: list[Result], exercises: Exercises, options: Options) -> None:
+def _run(batch: list[Result], options: Options) -> None:
     """Run each notebook, and note the failures that may come as a surprise."""
-    notebooks = [result for result in batch if not result.problem]
-    for result in notebooks:
-        result.feedback = {task.name: _UNREACHED for task in exercises[result.lab]}
-        result.checks = _digest(options.checks)
-    run_notebooks(notebooks, options)
-    for result in notebooks:
+    checks = _digest(options.checks)
+    run_notebooks([result for result in batch if not result.problem], options)
+    for result in batch:
+        result.checks = checks
         surprises = [
             name
             for name, verdict in result.feedback.items()
@@ -127,7 +123,7 @@ def _tally(
     results, remarks = merge(earlier, batch, options)
     settle(results, exercises, options.lab_version)
     remarks += apply_overrides(options.out / "overrides.csv", results, former)
-    marks = apply_marks(sheet, counted(results))
+    marks = apply_marks(sheet, results)
     canvas = ""
     if options.roster:
         roster = Roster(Path(options.roster), options.assignment)
@@ -189,7 +185,7 @@ def _review_class(results: list[Result], options: Options) -> Iterator[str]:
     for source in sorted(outdated - {""}):
         yield f"{source} was graded with other checks or another seed; grade it again"
     for lab in sorted({result.lab for result in graded}):
-        seeds = [r.seed for r in graded if r.lab == lab]
+        seeds = [r.seed or 0 for r in graded if r.lab == lab]
         versions = [max(task.since for task in r.tasks) for r in graded if r.lab == lab]
         for option, values in ("seed", seeds), ("lab-version", versions):
             usual = mode(values)

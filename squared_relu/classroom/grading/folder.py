@@ -5,7 +5,7 @@ import re
 import time
 import zlib
 from dataclasses import astuple, fields, replace
-from html import unescape
+from html import escape, unescape
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ def _restore(row: dict[str, Any]) -> Result:
 def _read_messages(out: Path, result: Result) -> None:
     """Release 0.1.0 kept a file's messages and written answers only on its feedback page."""
     page = read_text(out / reports.paths(result.student)[0], limit=50 * MB)
-    section = page.partition(reports.heading(result))[2].partition("<h2>")[0]
+    section = page.partition(f"<h2>{escape(result.file)}</h2>")[2].partition("<h2>")[0]
     messages = re.findall(r"</h3>(?:\n<pre>([^<]*))?", section)
     for (name, feedback), message in zip(result.feedback.items(), messages, strict=False):
         result.feedback[name] = Feedback(feedback.outcome, unescape(message))
@@ -91,7 +91,7 @@ def merge(
             continue
         if not new:
             remarks.append(f"{old.file} is no longer among the submissions, so its row is gone")
-        elif old.status == "ok":
+        elif old.status == "ok" and not new.problem:
             new.earlier_name = old.student
     if kept and batch:
         remarks.append(f"files kept from earlier runs: {len(kept)}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...files import InputError
 from ..labs.exercises import Exercise
-from .results import NO_ANSWER, Mark, Result
+from .results import NO_ANSWER, Mark, Result, counted
 from .sheets import Row, Sheet, as_text, format_sheet, read_number, read_sheet
 
 _COLUMNS = ["student", "lab", "exercise", "answer", "mark", "out_of", "comment", "rubric", "key"]
@@ -24,9 +24,8 @@ def read_marks(path: Path) -> Sheet:
     if path.exists():
         sheet = read_sheet(path, ["student", "mark", "key"], _COLUMNS, as_typed=True)
     sheet.header.update({name: name for name in _COLUMNS})
-    sheet.check_spelling(
-        path, [c for c in sheet.header if c not in ("student", "answer", "rubric")]
-    )
+    theirs = [column for column in sheet.header if column not in ("student", "answer", "rubric")]
+    sheet.check_spelling(path, theirs)
     return sheet
 
 
@@ -35,10 +34,13 @@ def apply_marks(sheet: Sheet, results: list[Result]) -> str:
 
     The present answers come first, in the instructor's order, then the rows that do not count.
     """
-    students = {as_text(result.student) for result in results}
+    students = {as_text(result.student) for result in counted(results)}
     rows, keyless = _by_key(sheet, students)
-    present = []
     for result in results:
+        for task in result.written if result.earlier_name else []:
+            _follow(rows, result, task)
+    present = []
+    for result in counted(results):
         for task in result.written:
             row = _take_row(rows, result, task)
             if row["student"] in students and row["student"] != as_text(result.student):
@@ -48,7 +50,6 @@ def apply_marks(sheet: Sheet, results: list[Result]) -> str:
             if typed and (points is None or points > task.points):
                 raise _refuse(row, f"{typed!r} is not a mark from 0 to {task.points}")
             result.marks[task.name] = Mark(points, row["comment"].removeprefix("'"))
-            _fill_in(row, result, task)
             present.append(row)
         result.total = result.points + sum(result.score(task) or 0 for task in result.written)
 
@@ -80,36 +81,35 @@ def _by_key(sheet: Sheet, students: set[str]) -> tuple[dict[str, Row], list[Row]
     return rows, keyless
 
 
-def _take_row(rows: dict[str, Row], result: Result, task: Exercise) -> Row:
-    """Remove an answer's row from `rows`, or make one.
-
-    A mark stays with its file if a release now reads the student's name differently, or gives
-    another reason for a missing answer.
-    """
+def _follow(rows: dict[str, Row], result: Result, task: Exercise) -> None:
+    """Keep a file's mark if its student's name, or its reason for no answer, has changed."""
     key = _key(result.student, result, task)
-    if key in rows:
-        return rows.pop(key)
-    row = defaultdict(str)
-    if result.earlier_name:
-        earlier = _key(result.earlier_name, result, task)
-        if result.text(task).startswith(NO_ANSWER):
-            for other, cells in rows.items():
-                theirs = cells["student"] == result.earlier_name and cells["exercise"] == task.name
-                if theirs and NO_ANSWER in cells["answer"] and _UNUSED not in cells["rubric"]:
-                    earlier = other
-        row.update(rows.pop(earlier, {}))
-    row.update(key=key, student=as_text(result.student))
-    return row
+    earlier = _key(result.earlier_name, result, task)
+    if result.text(task).startswith(NO_ANSWER):
+        for other, row in rows.items():
+            theirs = row["student"] == result.earlier_name and row["exercise"] == task.name
+            if theirs and NO_ANSWER in row["answer"] and _UNUSED not in row["rubric"]:
+                earlier = other
+    if key not in rows and earlier in rows and rows[earlier]["mark"]:
+        rows[key] = rows.pop(earlier) | {"key": key, "student": result.student}
 
 
-def _fill_in(row: Row, result: Result, task: Exercise) -> None:
-    """Write our cells where they are empty."""
-    row["student"] = as_text(row["student"] or result.student)
-    row["lab"] = row["lab"] or result.lab
-    row["exercise"] = row["exercise"] or as_text(task.name)
-    row["answer"] = row["answer"] or as_text(result.text(task))
-    row["out_of"] = row["out_of"] or str(task.points)
-    row["rubric"] = row["rubric"].removeprefix(_UNUSED).removeprefix("\n") or as_text(task.rubric)
+def _take_row(rows: dict[str, Row], result: Result, task: Exercise) -> Row:
+    """Remove an answer's row from `rows`, or make one, and fill in our cells that are empty."""
+    key = _key(result.student, result, task)
+    row = rows.pop(key, defaultdict(str))
+    row["student"] = as_text(row["student"])
+    row["rubric"] = row["rubric"].removeprefix(_UNUSED).removeprefix("\n")
+    ours = {
+        "student": result.student,
+        "lab": result.lab,
+        "exercise": task.name,
+        "answer": result.text(task),
+        "out_of": task.points,
+        "rubric": task.rubric,
+        "key": key,
+    }
+    return row | {column: as_text(cell) for column, cell in ours.items() if not row[column]}
 
 
 def _key(student: str, result: Result, task: Exercise) -> str:

@@ -41,17 +41,13 @@ def paths(student: str) -> tuple[str, str]:
     return f"feedback/{name}.html", f"gradescope/{name}/results.json"
 
 
-def heading(result: Result) -> str:
-    return _tag("h2", result.file)
-
-
 def _tag(name: str, text: str) -> str:
     """Anyone's text reaches a page through here, and so stays text."""
     return f"<{name}>{escape(text)}</{name}>\n" if text else ""
 
 
 def _section(result: Result) -> str:
-    html = heading(result)
+    html = _tag("h2", result.file)
     if result.status != "ok":
         return html + _tag("p", f"Not counted: {result.status}.")
     html += _tag(

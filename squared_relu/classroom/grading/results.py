@@ -1,5 +1,6 @@
 """One result for each file, whatever is wrong with it, and the file that counts for a student."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import mode
 from typing import NamedTuple
@@ -45,11 +46,11 @@ class Result(Record):
     """A record, with what each run reads or works out again."""
 
     cells: list[str] = field(default_factory=list)
-    shown_right: tuple[str, ...] = ()  # the answers that pass, by the notebook's saved outputs
+    shown_right: Sequence[str] = ()  # the answers that pass, by the notebook's saved outputs
     earlier_name: str = ""  # the student that the last run took this file's to be
     tasks: list[Exercise] = field(default_factory=list)
-    overrides: dict[str, Mark] = field(default_factory=dict)
-    marks: dict[str, Mark] = field(default_factory=dict)
+    overrides: dict[str, Mark] = field(default_factory=dict, init=False)
+    marks: dict[str, Mark] = field(default_factory=dict, init=False)
 
     def verdict(self, task: Exercise) -> Feedback:
         return self.feedback.get(task.name, Feedback("unanswered"))

@@ -11,7 +11,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from IPython.core.interactiveshell import InteractiveShell
@@ -155,11 +155,11 @@ class Shell(InteractiveShell):
                 return True
         return False
 
-    def showtraceback(self, *_: object, **__: object) -> None:
-        error = sys.exception() or SyntaxError("the cell could not be read")
+    def showtraceback(self, exc_tuple: Any = None, *_: object, **__: object) -> None:
+        error = sys.exception() or exc_tuple[1]
         self.failures.append(_Failure(self.cell, self.code, f"your code raised {describe(error)}"))
 
-    showsyntaxerror = showindentationerror = showtraceback
+    showsyntaxerror = showindentationerror = showtraceback  # type: ignore[assignment]
 
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> object:
         if magic_name not in _MAGICS:

@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from ...files import MB, InputError, decode_text, read_bytes
 from ..labs import VERSIONS, check_version
+from ..labs.exercises import Feedback
 from .options import Options
 from .results import Exercises, Result
-from .sheets import tidy
 
 NOTEBOOK_LIMIT = 50 * MB
 CODE_LIMIT = 200_000  # characters, in all the code cells of one notebook
@@ -43,79 +42,73 @@ _LAB_NAME = re.compile(
 )
 _COPY = re.compile(r"^Copy[ _]of[ _]| ?\(\d+\)$|-Copy\d+$|(?: -)? copy(?: \d+)?$", re.I)
 _SETUP = re.compile(r"""^[^#\n]*\bLab\(\s*["'](\w+)["']([^)]{0,500})\)""", re.M)
+_UNREACHED = Feedback("failed", "The notebook ran out of time before this answer.")
 
-
-class _File(NamedTuple):
-    path: str  # inside the folder or zip
-    date: tuple[int, ...]
-    read: Callable[[], bytes]
+Read = Callable[[], bytes]
+File = tuple[str, tuple[int, ...], Read]  # its path inside the folder or zip, and its date
 
 
 def read_submissions(options: Options, exercises: Exercises) -> list[Result]:
-    """All that is known of each file before it runs. A zip is read in place, not unpacked.
+    """All that is known of each file before it runs.
 
     Other files than notebooks are listed only for a student who handed in no notebook.
     """
     source = options.submissions
     if not source:
         raise InputError("give the submissions to grade")
-    files = list(islice(_find(source, skip=options.out.resolve()), FILE_LIMIT + 1))
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    if source.is_dir() or _NOTEBOOK.search(source.name):
+        found = _walk(source, source if source.is_dir() else source.parent, options.out.resolve())
+    else:
+        found = _members(source)
+    files = list(islice(found, FILE_LIMIT + 1))
     if len(files) > FILE_LIMIT:
         raise InputError(f"{source} holds more than the limit of {FILE_LIMIT:,} files")
-    files = [file._replace(path=_tidy_path(file.path)) for file in files]
-    files = sorted((f for f in files if not _CLUTTER.search(f.path)), key=lambda f: f.path)
-    if not files:
-        raise InputError(f"{source} holds no submissions")
-    results = list(_identify(files))
-    present = {result.student for result in results if _NOTEBOOK.search(result.file)}
     batch = []
-    for file, result in zip(files, results, strict=True):
-        if result.student in present and not _NOTEBOOK.search(file.path):
+    for path, date, read in files:
+        result = Result(_tidy_path(path), options.student, options.lab, order=list(date))
+        if _CLUTTER.search(result.file):
             continue
-        result.lab = options.lab
-        result.source = str(source.resolve())
-        if student := tidy(options.student):  # two students' late files may come under one name
-            result.student = student
-            result.source += "\n" + student
+        # Two students' late files may come under one name.
+        result.source = f"{source.resolve()}\n{options.student}".removesuffix("\n")
         try:
-            _read_notebook(file, result, options, exercises)
+            _read_notebook(read, result, options, exercises)
         except InputError as error:
             result.problem = str(error)
         batch.append(result)
-    return batch
+    if not batch:
+        raise InputError(f"{source} holds no submissions")
+    _identify(batch)
+    present = {result.student for result in batch if _NOTEBOOK.search(result.file)}
+    return [r for r in batch if _NOTEBOOK.search(r.file) or r.student not in present]
 
 
-def _find(source: Path, skip: Path) -> Iterator[_File]:
-    if not source.exists():
-        raise InputError(f"{source} does not exist")
-    if source.is_dir():
-        yield from _walk(source.resolve(), source.resolve(), skip)
-    elif _NOTEBOOK.search(source.name):
-        yield from _walk(source, source.parent, skip)
-    else:
-        try:
-            archive = zipfile.ZipFile(source)
-        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-            raise InputError(f"{source} is not a folder or a whole zip: {error}") from None
-        for member in archive.infolist():
-            name = member.filename.replace("\\", "/")
-            if not member.flag_bits & 0x800:  # macOS writes UTF-8 names without setting this flag
-                with contextlib.suppress(UnicodeError):
-                    name = name.encode("cp437").decode()
-            if not name.endswith("/"):
-                yield _File(name, member.date_time, partial(_unzip, archive, member))
-
-
-def _walk(path: Path, root: Path, skip: Path) -> Iterator[_File]:
+def _walk(path: Path, root: Path, skip: Path) -> Iterator[File]:
     """Unlike `rglob`, this fails at a folder that cannot be read, which may be a student's."""
     if path.is_file():
         date = time.localtime(path.stat().st_mtime)[:6]
         read = partial(read_bytes, path, limit=NOTEBOOK_LIMIT)
-        yield _File(path.relative_to(root).as_posix(), date, read)
-    elif path.is_dir() and not path.is_symlink() and path != skip:
-        for inner in path.iterdir():
-            if inner.is_file() or not _CLUTTER.search(inner.name):
+        yield path.relative_to(root).as_posix(), date, read
+    elif path.is_dir() and path.resolve() != skip:
+        for inner in sorted(path.iterdir()):
+            if inner.is_file() or not (inner.is_symlink() or _CLUTTER.search(inner.name)):
                 yield from _walk(inner, root, skip)
+
+
+def _members(source: Path) -> Iterator[File]:
+    """A zip is read in place, not unpacked."""
+    try:
+        archive = zipfile.ZipFile(source)
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{source} is not a folder or a whole zip: {error}") from None
+    for member in archive.infolist():
+        name = member.filename.replace("\\", "/")
+        if not member.flag_bits & 0x800:  # macOS writes UTF-8 names without setting this flag
+            with contextlib.suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        if not name.endswith("/"):
+            yield name, member.date_time, partial(_unzip, archive, member)
 
 
 def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
@@ -134,9 +127,9 @@ def _tidy_path(path: str) -> str:
     return "/".join(p for p in unicodedata.normalize("NFC", path).split("/") if p.strip("."))
 
 
-def _identify(files: list[_File]) -> Iterator[Result]:
+def _identify(batch: list[Result]) -> None:
     """Take each student from a course system's name, else from the first part that names no lab."""
-    paths = [file.path.split("/") for file in files]
+    paths = [result.file.split("/") for result in batch]
     wrapper = os.path.commonprefix([p[:-1] for p in paths if _NOTEBOOK.search(p[-1])])  # noqa: RUF071
     # Canvas puts everyone's files in one folder, and gives no two of them one id. That tells its
     # names from the students' own habits, such as `hw_1_2026_final`.
@@ -147,13 +140,14 @@ def _identify(files: list[_File]) -> Iterator[Result]:
             people[tuple(folders)].add(canvas[2] or canvas[3])
             holders[canvas[0]].add((*folders, _COPY.sub("", _ENDING.sub("", name))))
     downloads = [list(folders) for folders, names in people.items() if len(names) > 1]
-    for file, (*folders, name) in zip(files, paths, strict=True):
+    for result in batch:
+        *folders, name = result.file.split("/")
         stem = _ENDING.sub("", name)
         inner = folders[len(wrapper) :] if folders[: len(wrapper)] == wrapper else folders
         canvas = _CANVAS.match(name)
         unique = canvas and len(holders[canvas[0]]) == 1
         serial = ""
-        if moodle := _MOODLE.search(file.path):
+        if moodle := _MOODLE.search(result.file):
             student = moodle[1]
         elif blackboard := _BLACKBOARD.match(name):
             student, serial = blackboard.groups()
@@ -164,16 +158,16 @@ def _identify(files: list[_File]) -> Iterator[Result]:
             parts = [*inner, _COPY.sub("", stem), *wrapper[-1:]]
             names = (_LAB_NAME.sub("", part).strip("-_ ") for part in parts)
             student = next(filter(None, names), stem)
+        result.student = result.student or student
         copy = "".join(_COPY.findall(stem))
-        order = [int(re.sub(r"\D", "", text) or bool(text)) for text in (serial, copy)]
-        yield Result(file.path, student, order=[*order, *file.date])
+        result.order[:0] = [int(re.sub(r"\D", "", text) or bool(text)) for text in (serial, copy)]
 
 
-def _read_notebook(file: _File, result: Result, options: Options, exercises: Exercises) -> None:
+def _read_notebook(read: Read, result: Result, options: Options, exercises: Exercises) -> None:
     """Fill in a file's code cells, lab, version and seed. Its outputs earn nothing."""
-    if not _NOTEBOOK.search(file.path):
+    if not _NOTEBOOK.search(result.file):
         raise InputError("the file is not a notebook (.ipynb)")
-    text = decode_text(file.read(), "the file")
+    text = decode_text(read(), "the file")
     if text.lstrip().startswith("<"):
         raise InputError("the file is a web page, not a notebook")
     try:
@@ -205,12 +199,10 @@ def _read_notebook(file: _File, result: Result, options: Options, exercises: Exe
         raise InputError(f"the wrong lab: this is {lab}, not {options.lab}")
 
     typed = {k: int(v) for k, v in re.findall(r"(\w+)\s*=\s*(\d{1,10})\b", calls.get(lab, ""))}
-    version = typed.get("version")
-    seed = typed.get("seed")
-    if stamp.get("lab") == lab:
-        version = stamp.get("version", version)
-        seed = stamp.get("seed", seed)
-    else:  # any trace of a later version's exercise then tells the version
+    facts = typed | stamp if stamp.get("lab") == lab else typed
+    version = facts.get("version")
+    seed = facts.get("seed")
+    if facts is typed:  # any trace of a later version's exercise then tells the version
         later = [t.since for t in exercises[lab] if t.since > (version or 1) and t.name in words]
         version = max(later, default=version)
     if version is not None:
@@ -228,5 +220,6 @@ def _read_notebook(file: _File, result: Result, options: Options, exercises: Exe
     result.lab = lab
     result.version = version
     result.cells = cells
+    result.feedback = {task.name: _UNREACHED for task in exercises[lab]}
     result.digest = zlib.crc32(ascii(cells).encode())
-    result.shown_right = tuple(t.name for t in exercises[lab] if f"{t.name}: right, " in text)
+    result.shown_right = [name for name in result.feedback if f"{name}: right, " in text]

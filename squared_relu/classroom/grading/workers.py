@@ -6,7 +6,6 @@ accidents. It is not a sandbox: the code can do whatever the user who runs it ca
 """
 
 import gc
-import multiprocessing
 import os
 import re
 import signal
@@ -19,6 +18,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from itertools import count, islice
+from multiprocessing import current_process, get_context, parent_process
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -35,7 +35,7 @@ from .results import Result
 from .shell import Shell
 
 # A fork skips the seconds that importing torch takes. Windows has none, and on macOS it is unsafe.
-_CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+_CONTEXT = get_context("fork") if sys.platform == "linux" else get_context("spawn")
 _TURN = 0.01  # seconds between looks at a process's pipe; its limits are checked every tenth turn
 _START_LIMIT = 300  # seconds for a process to import its libraries
 _NOTEBOOK_LIMIT = 30  # time limits for a whole notebook; each new process costs at least one
@@ -108,19 +108,18 @@ def _watch(
                 step_seconds = 0
                 if not step:
                     return
-            seconds = 0.0
-            if turn % 10 == 0:
-                # Count processor time, or the wait if it used none. So a busy machine, or one that
-                # was asleep, costs a student nothing.
-                before = cpu
-                cpu = sum(process.cpu_times()[:2])
-                seconds = cpu - before or 10 * _TURN
+            if turn % 10:
+                yield 0
+                continue
+            # Count processor time, or the wait if it used none, but never much more than ten turns.
+            # So a busy machine, or one that was asleep, costs a student nothing.
+            before = cpu
+            cpu = sum(process.cpu_times()[:2])
+            seconds = min(cpu - before or 10 * _TURN, 20 * _TURN)
             step_seconds += seconds
             result.peak_mb = max(result.peak_mb, process.memory_info().rss // MB)
             problem = ""
-            if (
-                process.status() == psutil.STATUS_ZOMBIE
-            ):  # a child of its own may hold the pipe open
+            if process.status() == psutil.STATUS_ZOMBIE:  # whose child may hold the pipe open
                 problem = _ENDED
             elif step and _memory(process) > ceiling:
                 problem = f"took more than {options.memory_limit} MB of memory."
@@ -221,7 +220,7 @@ def _isolate(folder: str) -> None:
     sys.path.append(folder)
     tempfile.tempdir = folder
     sys.addaudithook(_refuse_installers)
-    multiprocessing.current_process().daemon = False  # or a `DataLoader` could start no workers
+    current_process().daemon = False  # or a `DataLoader` could start no workers
     nowhere = Path(os.devnull).open("r+", encoding="utf-8")  # noqa: SIM115
     for descriptor in (0, 1, 2):
         os.dup2(nowhere.fileno(), descriptor)
@@ -254,7 +253,7 @@ def _refuse_installers(event: str, arguments: tuple[object, ...]) -> None:
 
 
 def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+    if parent := parent_process():
         parent.join()
         if sys.platform != "win32":
             os.killpg(0, signal.SIGKILL)
