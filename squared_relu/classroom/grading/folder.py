@@ -66,8 +66,9 @@ def merge(
     Release 0.1.0 stored no source and no order.
     """
     files = {new.file: new for new in batch}
-    sources = {source for new in batch for source in (new.source, new.source.split("\n")[0])}
-    owners = {old.student for old in earlier if old.file in files and old.source in (*sources, "")}
+    paths = {new.source.split("\n")[0] for new in batch}
+    sources = paths | {new.source for new in batch}
+    owners = {old.student for old in earlier if old.file in files and old.source in (*paths, "")}
     if options.student and len(owners) > 1 and not options.fresh:
         raise InputError("--student would give several students' files to one; name only theirs")
     run = 1 + max((old.order[0] for old in earlier if old.order), default=0)

@@ -25,7 +25,7 @@ CODE_LIMIT = 200_000  # characters, in all the code cells of one notebook
 FILE_LIMIT = 20_000
 
 _NOTEBOOK = re.compile(r"\.ipynb(\.json|\.txt)?$", re.I)  # some browsers add the second ending
-_ENDING = re.compile(r"(\.ipynb)?\.[^./]+$", re.I)
+_ENDING = re.compile(r"\.ipynb\.(json|txt)$|(?<=.)\.[^.]+$", re.I)
 # A dot and a space start no hidden file: course systems put a dot for a missing first name.
 _CLUTTER = re.compile(r"(^|/)(\.[^./ ]|(__MACOSX|__pycache__)/|(Thumbs\.db|desktop\.ini)$)")
 # Canvas: name, LATE if it was, user id, then the file's id and name, or what was typed in instead.
