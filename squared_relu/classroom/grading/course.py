@@ -1,4 +1,4 @@
-"""One run of the grader, from the submissions to the folder of grades. Start reading here."""
+"""One run of the grader, from the submissions to the folder of grades."""
 
 import re
 import sys
@@ -42,13 +42,14 @@ def grade(options: Options) -> None:
         _, earlier = read_folder(options.out)  # a late student may have been added meanwhile
 
     results, marks, canvas, remarks = _tally(options, earlier, batch, exercises)
-    remarks[:0] = _review_checks(results, exercises)
+    remarks += _review_checks(results, exercises)
+    remarks += _review_class(results, options)
+    remarks += _review_files(results, earlier)
     write_folder(options, earlier, results, marks, canvas)
-    for remark in [*_review_files(results, earlier), *_review_class(results, options), *remarks]:
+    for remark in remarks:
         _say(remark)
-    print(
-        f"graded {len(counted(results))} of {len(results)} files; see {options.out / 'grades.csv'}"
-    )
+    table = options.out / "grades.csv"
+    print(f"graded {len(counted(results))} of {len(results)} files; see {table}")
 
 
 def try_out(options: Options) -> bool:

@@ -37,8 +37,9 @@ def apply_marks(sheet: Sheet, results: list[Result]) -> str:
     students = {as_text(result.student) for result in counted(results)}
     rows, keyless = _by_key(sheet, students)
     for result in results:
-        for task in result.written if result.earlier_name else []:
-            _follow(rows, result, task)
+        if result.earlier_name:
+            for task in result.written:
+                _follow(rows, result, task)
     present = []
     for result in counted(results):
         for task in result.written:

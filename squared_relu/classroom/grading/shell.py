@@ -119,6 +119,7 @@ class Shell(InteractiveShell):
         verdict = self.stopped.get(step) or assess(task, self.user_ns, self.seed)
         if isinstance(verdict, str):
             verdict = Feedback("failed", f"Your answer {verdict}")
+        # An earlier failure is a cause if its code would have defined a name that is missing.
         missing = "|".join([task.name, *re.findall(r"name '(\w+)' is not", verdict.message)])
         defines = re.compile(rf"(def|class|import|as) +({missing})\b|\b({missing}) *\S?=")
         causes = [failure.message for failure in self.failures if defines.search(failure.code)]

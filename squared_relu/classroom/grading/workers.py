@@ -57,7 +57,10 @@ def run_notebooks(results: list[Result], options: Options) -> None:
     with tqdm(results, "grading", unit="file", mininterval=1) as progress:
         waiting = (_supervise(result, options) for result in progress)
         try:
-            while running := [*running, *islice(waiting, options.jobs - len(running))]:
+            while True:
+                running += islice(waiting, options.jobs - len(running))
+                if not running:
+                    return
                 running = [supervisor for supervisor in running if next(supervisor, False)]
                 time.sleep(_TURN)
         finally:
@@ -82,9 +85,7 @@ def _supervise(result: Result, options: Options) -> Generator[bool, None, None]:
         except _Stop as stop:
             step, fate = stop.args
             if not step:
-                raise InputError(
-                    "a grading process could not start; try a smaller --jobs"
-                ) from None
+                raise InputError("a process could not start; try a smaller --jobs") from None
             stopped[step] = fate
             seconds_left -= options.time_limit
     result.note += " The whole notebook ran out of time."
