@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 
 @dataclass(frozen=True)
 class Interval:
@@ -21,7 +19,8 @@ class Interval:
 def paired(a: Sequence[float], b: Sequence[float], confidence: float = 0.95) -> Interval:
     """An interval for the mean of `a - b`, where `a[i]` and `b[i]` share a seed."""
     differences = [first - second for first, second in zip(a, b, strict=True)]
-    if (count := len(differences)) < 2:
+    count = len(differences)
+    if count < 2:
         raise ValueError("an interval needs at least two seeds")
     mean = statistics.fmean(differences)
     reach = critical_t(count - 1, confidence) * statistics.stdev(differences) / math.sqrt(count)
@@ -32,10 +31,9 @@ def critical_t(freedom: int, confidence: float = 0.95) -> float:
     """The t such that Student's distribution has `confidence` of its mass between -t and t."""
     if not 0 < confidence < 1:
         raise ValueError(f"confidence is a share between 0 and 1, such as 0.95, not {confidence}")
-    # With t = √freedom · tan(angle), the angle has a density proportional to cos^(freedom - 1).
-    edges = np.linspace(0, np.pi / 2, 10_001)
-    mass = np.append(0, np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)))
-    return math.sqrt(freedom) * math.tan(np.interp(confidence, mass / mass[-1], edges))
+    from scipy import stats
+
+    return float(stats.t.ppf((1 + confidence) / 2, freedom))
 
 
 class Ratio(Interval):

@@ -23,7 +23,7 @@ Record = dict[str, Any]
 
 
 def make_record(
-    name: str, command: str, results: Any, *, device: str = "cpu", **more: Any
+    name: str, command: str, results: object, *, device: str = "cpu", **more: object
 ) -> Record:
     """Wrap `results` with their provenance. `more` adds keys such as `seeds` or `corpus`."""
     return {

@@ -1,14 +1,18 @@
 """Timing the decoder: its savings one at a time, and a race that credits the zeros alone."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import truediv
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
+
+import numpy as np
 
 from ..decoder import Decoder, Savings
 
-Engine = dict[str, list[Any]]  # in the record `decoding`: seconds, tokens and agree, by prompt
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizer
 
 DENSE = Savings(zeros=False, screen=False)
 # Each makes one more saving than the last. The zeros come late, so they get no other's credit.
@@ -21,6 +25,14 @@ STEPS = {
 }
 
 
+class Turns(TypedDict):
+    """What one engine did on each prompt, in the record `decoding`."""
+
+    seconds: list[float]
+    tokens: list[int]
+    agree: list[int]  # its tokens before the first that differs from the exact engine's
+
+
 class Speedup(NamedTuple):
     overall: float
     low: float  # among the prompts
@@ -30,18 +42,22 @@ class Speedup(NamedTuple):
         return f"{self.overall:.2f}× ({self.low:.2f}–{self.high:.2f})"
 
 
-def ms_per_token(engine: Engine) -> float:
+def ms_per_token(engine: Turns) -> float:
     return 1e3 * sum(engine["seconds"]) / sum(engine["tokens"])
 
 
-def speedup(engine: Engine, peer: Engine) -> Speedup:
+def seconds_per_token(engine: Turns) -> list[float]:
+    """On each prompt."""
+    return np.divide(engine["seconds"], engine["tokens"]).tolist()
+
+
+def speedup(engine: Turns, peer: Turns) -> Speedup:
     """In time for each token, since a lossy engine may write more tokens, or fewer."""
-    ours, theirs = (map(truediv, each["seconds"], each["tokens"]) for each in (engine, peer))
-    ratios = list(map(truediv, theirs, ours))
+    ratios = np.divide(seconds_per_token(peer), seconds_per_token(engine))
     return Speedup(ms_per_token(peer) / ms_per_token(engine), min(ratios), max(ratios))
 
 
-def agreement(engine: Engine, exact: Engine) -> str:
+def agreement(engine: Turns, exact: Turns) -> str:
     """On how many prompts every token was the same."""
     counts = zip(engine["agree"], engine["tokens"], exact["tokens"], strict=True)
     return f"{sum(a == b == c for a, b, c in counts)} of {len(exact['tokens'])}"
@@ -60,26 +76,30 @@ class Lap(NamedTuple):
 class Race:
     """Two decoders of one model, which differ only in whether they skip the zeros."""
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizer) -> None:
         self.decoders = Decoder.with_savings(model, DENSE), Decoder(model)
         self.tokenizer = tokenizer
+        # A translation is greedy. A continuation is sampled, as a small model would repeat itself.
+        greedy = model.config.is_encoder_decoder
+        self.sampling: dict = {"do_sample": False} if greedy else {"top_k": 40, "seed": 0}
         list(self.laps("a", 2))  # to compile them
 
     def laps(self, prompt: str, tokens: int = 48) -> Iterator[Lap]:
-        """The decoders take turns, so a drift in speed falls on both.
-
-        A translation is greedy. A continuation is sampled, since a small model would repeat itself.
-        """
-        how: Any = {"do_sample": False} if self.decoders[0].encoder else {"top_k": 40, "seed": 0}
-        ids, made, shown = self.tokenizer(prompt, return_tensors="pt").input_ids, [], ""
-        dense, sparse = (each.stream(ids, tokens, **how) for each in self.decoders)
-        start = time.perf_counter()
-        for theirs in dense:
+        """The decoders take turns, so a drift in speed falls on both."""
+        ids = self.tokenizer(prompt, return_tensors="pt").input_ids
+        dense, sparse = (each.stream(ids, tokens, **self.sampling) for each in self.decoders)
+        written = []
+        shown = ""
+        while True:
+            start = time.perf_counter()
+            theirs = next(dense, None)
             middle = time.perf_counter()
-            if (ours := next(sparse, None)) is None:
+            ours = next(sparse, None)
+            end = time.perf_counter()
+            if theirs is None or ours is None:
                 return
-            seconds = middle - start, time.perf_counter() - middle
-            made.append(int(ours))
-            text = self.tokenizer.decode(made, skip_special_tokens=True).rstrip("\ufffd")
-            yield Lap(text[len(shown) :], sparse.zeros, *seconds, bool(ours == theirs))
-            shown, start = text, time.perf_counter()
+            written.append(int(ours))
+            text = self.tokenizer.decode(written, skip_special_tokens=True).rstrip("\ufffd")
+            added = text[len(shown) :]
+            yield Lap(added, sparse.zeros, middle - start, end - middle, bool(ours == theirs))
+            shown = text

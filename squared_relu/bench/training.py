@@ -1,11 +1,11 @@
 """One block's training step, timed beside its peers, and the memory that it keeps meanwhile."""
 
-from functools import partial
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 
 from ..ffn import SquaredReLUFFN
@@ -13,12 +13,15 @@ from ..kernels.backward import Fused
 from .timing import Timing, race
 from .workloads import check_result
 
-OURS, NO_SKIPPING, PEERS = "fused", "fused, skipping nothing", ("PyTorch", "NumPy")
+OURS = "fused"
+NO_SKIPPING = "fused, skipping nothing"
+PEERS = ("PyTorch", "NumPy")
 
 
 def block_with_zeros(dim: int, tokens: int, zeros: float) -> tuple[SquaredReLUFFN, Tensor]:
     """A Gaussian block and its input, whose first feature is constant and serves as a bias."""
-    generator, block = torch.Generator().manual_seed(0), SquaredReLUFFN(dim)
+    generator = torch.Generator().manual_seed(0)
+    block = SquaredReLUFFN(dim)
     x = torch.randn(tokens, dim, generator=generator)
     x[:, 0] = 1
     nn.init.normal_(block.up.weight, std=dim**-0.5, generator=generator)
@@ -27,13 +30,13 @@ def block_with_zeros(dim: int, tokens: int, zeros: float) -> tuple[SquaredReLUFF
     return block, x.requires_grad_()
 
 
-def numpy_step(x: Any, up: Any, down: Any, dy: Any) -> tuple[Any, ...]:
+def numpy_step(x: ndarray, up: ndarray, down: ndarray, dy: ndarray) -> list[ndarray]:
     """The output and the three gradients, by hand: six products."""
     r = np.maximum(x @ up.T, 0)
     h = r * r
     dz = (2 * dy) @ down
     dz *= r
-    return h @ down.T, dz @ up, dz.T @ x, dy.T @ h
+    return [h @ down.T, dz @ up, dz.T @ x, dy.T @ h]
 
 
 def time_step(dim: int, tokens: int, zeros: float, rounds: int = 3) -> dict[str, Timing]:
@@ -44,19 +47,19 @@ def time_step(dim: int, tokens: int, zeros: float, rounds: int = 3) -> dict[str,
     arrays = [tensor.numpy(force=True) for tensor in (*inputs, dy)]
 
     @torch.enable_grad()
-    def step(forward: Any, _: int) -> tuple[Tensor, ...]:
-        out = forward()
-        return out.detach(), *torch.autograd.grad(out, inputs, dy)
+    def step(fused: bool, skip: bool = False) -> list[Tensor]:
+        out = Fused.apply(*inputs, skip)[0] if fused else block(x)
+        return [out.detach(), *torch.autograd.grad(out, inputs, dy)]
 
-    contenders: dict[str, Any] = {
-        OURS: partial(step, lambda: Fused.apply(*inputs, True)[0]),
-        NO_SKIPPING: partial(step, lambda: Fused.apply(*inputs, False)[0]),
-        "PyTorch": partial(step, lambda: block(x)),
+    expected = numpy_step(*(array.astype(np.float64) for array in arrays))
+    for got, exact in zip(step(fused=True, skip=True), expected, strict=True):
+        check_result("the fused block", got, torch.from_numpy(exact))
+    contenders = {
+        OURS: lambda _: step(fused=True, skip=True),
+        NO_SKIPPING: lambda _: step(fused=True),
+        "PyTorch": lambda _: step(fused=False),
         "NumPy": lambda _: numpy_step(*arrays),
     }
-    expected = numpy_step(*(array.astype(np.float64) for array in arrays))
-    for got, exact in zip(contenders[OURS](0), expected, strict=True):
-        check_result("the fused block", got, torch.from_numpy(exact))
     return race(contenders, rounds=rounds, seconds=0.1)
 
 
@@ -68,18 +71,18 @@ def timings_of(step: dict[str, Any]) -> dict[str, Timing]:
 def speedup(timings: dict[str, Timing], over: tuple[str, ...] = PEERS) -> Timing:
     """How many times as fast as the fastest of these the fused block was, round by round."""
     peer = min((timings[name] for name in over), key=lambda timing: timing.median)
-    return Timing(tuple(a / b for a, b in zip(peer.rounds, timings[OURS].rounds, strict=True)))
+    return Timing(tuple(np.divide(peer.rounds, timings[OURS].rounds).tolist()))
 
 
 def kept_for_backward(block: nn.Module, x: Tensor) -> float:
     """The numbers that autograd keeps for each row of `x`, as a multiple of its width."""
-    kept: dict[int, int] = {}
+    kept = set()
 
     def note(tensor: Tensor) -> Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        kept.add(tensor.untyped_storage())
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         block(x.clone().requires_grad_())
-    weights = {weight.untyped_storage().data_ptr() for weight in block.parameters()}
-    return sum(size for place, size in kept.items() if place not in weights) / x.nbytes
+    weights = {weight.untyped_storage() for weight in block.parameters()}
+    return sum(storage.nbytes() for storage in kept - weights) / x.nbytes

@@ -6,6 +6,7 @@ unless the code, a setting, the text, the libraries or the hardware has changed 
 """
 
 import argparse
+import shutil
 import sys
 from pathlib import Path
 
@@ -22,34 +23,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--restart", action="store_true", help="discard what an interrupted run had finished")
 
 
-def run(args: argparse.Namespace) -> int:
-    from ..experiments import default_folder, experiments, forget, run_experiment
+def run(args: argparse.Namespace) -> None:
+    from ..experiments.registry import EXPERIMENTS
+    from ..experiments.runner import progress_folder, run_experiment
     from ..machine import pick_device
+    from ..records import SHIPPED
 
-    known = experiments()
     if args.list:
-        for name, experiment in known.items():
-            needs = " (needs --text)" * bool(experiment.text)
-            needs += " (downloads models)" * experiment.downloads
-            print(f"{name:<{max(map(len, known))}}  {experiment.about}{needs}")
-        return 0
-    if args.name is not None and args.name not in known:
-        raise InputError(f"no experiment is called {args.name!r}; choose from {', '.join(known)}")
-    if args.name and args.text and not known[args.name].text:
+        for each in EXPERIMENTS:
+            needs = " (needs --text)" * bool(each.text) + " (downloads models)" * each.downloads
+            print(f"{each.name:16}  {each.about}{needs}")
+        return
+    chosen = [each for each in EXPERIMENTS if args.name in (None, each.name)]
+    if not chosen:
+        known = ", ".join(each.name for each in EXPERIMENTS)
+        raise InputError(f"no experiment is called {args.name!r}; choose from {known}")
+    if args.name and args.text and not chosen[0].text:
         raise InputError(f"{args.name} takes no --text; `squared-relu train` trains on any text")
     pick_device(args.device)
-    out = args.out or default_folder()
+    in_checkout = (SHIPPED.parents[1] / "_toc.yml").exists()
+    out = args.out or (SHIPPED if in_checkout else Path("runs/recorded"))
 
-    # Those that need a text go first, so that a mistake in its name shows at once.
-    chosen = [known[args.name]] if args.name else sorted(known.values(), key=lambda e: not e.text)
+    def forget_progress() -> None:
+        for each in chosen:
+            shutil.rmtree(progress_folder(out, each.name), ignore_errors=True)
+
     if args.restart:
-        forget(chosen, out)
-    for experiment in chosen:
-        if experiment.text and not (args.text or args.name):
-            print(f"skipping {experiment.name}: --text must be {experiment.text}", file=sys.stderr)
+        forget_progress()
+    for each in chosen:
+        if each.text and not (args.text or args.name):
+            print(f"skipping {each.name}: --text must be {each.text}", file=sys.stderr)
             continue
-        if args.device != "cpu" and not experiment.any_device:
-            print(f"{experiment.name} runs on the CPU, and its record says so", file=sys.stderr)
-        print(f"wrote {run_experiment(experiment, out, device=args.device, text=args.text)}")
-    forget(chosen, out)  # only now, so that an interrupted batch repeats no finished experiment
-    return 0
+        if args.device != "cpu" and not each.any_device:
+            print(f"{each.name} runs on the CPU, and its record says so", file=sys.stderr)
+        print(f"wrote {run_experiment(each, out, device=args.device, text=args.text)}")
+    forget_progress()  # only now, so that an interrupted batch repeats no finished experiment

@@ -4,72 +4,69 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-import torch
+import psutil
 
 from .. import pretrained
-from ..relufy import Recipe, own_samples, relufy, texts
-from . import Check, Experiment, Job
-from .survey import PROMPT
+from ..files import InputError
+from ..relufy import Recipe, texts
+from .runner import Job, Results
+from .survey import PROMPT, continuation
 
-GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-WHOLE = {GPT2: Recipe(), SMOL: Recipe(tokens=32_768, steps=150)}  # SmolLM2 has 30 blocks to 6
+GPT2 = "distilbert/distilgpt2"
+WHOLE = {
+    GPT2: Recipe(),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Recipe(tokens=32_768, steps=150),  # 30 blocks, not 6
+}
 QUICK = Recipe(tokens=16_384, steps=100)
 ZEROS = (0.7, 0.82, 0.93)
 
 
-def _judge(model: Any, tokenizer: Any) -> dict[str, Any]:
-    prompt = tokenizer(PROMPT, return_tensors="pt").to(model.device)
-    words = model.generate(**prompt, max_new_tokens=24, do_sample=False, pad_token_id=0)
+def run_command(*words: str) -> int:
+    """Run `squared-relu` as a reader would, and return the most resident bytes that it took."""
+    child = psutil.Popen([sys.executable, "-m", "squared_relu", *words], stdout=subprocess.DEVNULL)
+    peak = 0
+    while child.poll() is None:
+        with suppress(psutil.Error):  # it may end at any moment
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(0.01)
+    if child.returncode:
+        raise InputError(f"`squared-relu {' '.join(words)}` failed")
+    return peak
+
+
+def convert(name: str, recipe: Recipe, out: Path, device: str) -> None:
+    flags = [f"--{flag}={value}" for flag, value in asdict(recipe).items()]
+    run_command("relufy", name, f"--out={out}", f"--device={device}", *flags)
+
+
+def judge(name: str | Path, device: str) -> Results:
+    model, tokenizer = pretrained.load(name, device)
     return {
         "scores": texts.as_json(texts.scores(model, tokenizer, texts.held_out(tokenizer))),
-        "continuation": tokenizer.decode(words[0, prompt.input_ids.shape[1] :]),
+        "continuation": continuation(model, tokenizer, 24),
     }
 
 
-def _whole(name: str, device: str) -> dict[str, Any]:
-    """Runs the command itself, so that the time is what a reader waits once the model is here."""
-    before, recipe = _judge(*pretrained.load(name, device)), asdict(WHOLE[name])
-    flags = [f"--{flag}={value}" for flag, value in (recipe | {"device": device}).items()]
-    with tempfile.TemporaryDirectory() as folder:
-        start, out = time.perf_counter(), Path(folder, "converted")
-        command = [sys.executable, "-m", "squared_relu", "relufy", name, f"--out={out}", *flags]
-        subprocess.run(command, check=True)
-        minutes, after = (time.perf_counter() - start) / 60, _judge(*pretrained.load(out, device))
-    return {"recipe": recipe, "minutes": minutes, "before": before, "after": after}
-
-
-def _run(job: Job) -> dict[str, Any]:
+def run(job: Job) -> Results:
     """`whole[model]`, and for DistilGPT-2 `trade[activation][share of zeros]`."""
-    whole = job.grid(lambda name: _whole(name, job.device), WHOLE)
-    model, tokenizer = pretrained.load(GPT2, job.device)
-    ids = torch.tensor(job.piece("samples", lambda: own_samples(model, tokenizer, QUICK).tolist()))
 
-    def quick(activation: str, zeros: float) -> dict[str, Any]:
-        recipe = replace(QUICK, activation=activation, zeros=zeros)
-        new = relufy(model, tokenizer, ids, recipe)
-        return {"recipe": asdict(recipe), "after": _judge(new, tokenizer)}
+    def trial(name: str, recipe: Recipe) -> Results:
+        before = judge(name, job.device)  # first, so that the minutes include no download
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "converted")
+            start = time.perf_counter()
+            convert(name, recipe, out, job.device)
+            minutes = (time.perf_counter() - start) / 60
+            after = judge(out, job.device)
+        return {"recipe": asdict(recipe), "minutes": minutes, "before": before, "after": after}
 
+    def quick(activation: str, zeros: float) -> Results:
+        found = trial(GPT2, replace(QUICK, activation=activation, zeros=zeros))
+        return {"recipe": found["recipe"], "after": found["after"]}
+
+    whole = {name: job.piece(trial, name, recipe) for name, recipe in WHOLE.items()}
     return {"prompt": PROMPT, "whole": whole, "trade": job.grid(quick, ("relu2", "relu"), ZEROS)}
-
-
-def _losses(judged: dict[str, Any]) -> list[float]:
-    return [score["loss"] for score in judged["scores"].values()]
-
-
-EXPERIMENT = Experiment(
-    "conversion",
-    "DistilGPT-2 and SmolLM2 turned into ReLU² models, and the loss that each share of zeros costs",
-    _run,
-    pieces=len(WHOLE) + 1 + 2 * len(ZEROS),
-    check=Check(  # a conversion takes minutes, so this checks the texts and how they are scored
-        rerun=lambda _: _losses(_judge(*pretrained.load(GPT2))),
-        recorded=lambda results: _losses(results["whole"][GPT2]["before"]),
-    ),
-    seeds=(QUICK.seed,),
-    downloads=True,
-    any_device=True,
-)

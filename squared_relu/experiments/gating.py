@@ -4,13 +4,14 @@ All the seeds of a fit train at once, as a stack of weight matrices with a leadi
 """
 
 from collections.abc import Sequence
-from typing import Any
+from statistics import geometric_mean
 
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from ..ffn import GATED, UNGATED, check_kind, relu2
-from . import Check, Experiment, Job
+from .runner import Job, Results
 
 DIM = 8
 TARGETS = ("products", "squares", "waves")
@@ -18,7 +19,9 @@ KINDS = ("gelu", "relu2", "glu", "bilinear", "reglu", "swiglu")
 BUDGETS = (96, 192, 384, 768)  # multiples of 6·DIM, so that every kind has exactly this many
 RATES = (0.015, 0.05, 0.15)
 SEEDS = tuple(range(8))
-_TRAIN, _TEST, _BATCH = 8192, 2048, 128
+_TRAIN = 8192  # examples
+_TEST = 2048
+_BATCH = 128
 
 
 def width(kind: str, weights: int) -> int:
@@ -63,7 +66,7 @@ def fit(
 
     The error is the share of the target's variance that the block leaves unexplained.
     """
-    x, y = (torch.stack(part) for part in zip(*(examples(target, s) for s in seeds), strict=True))
+    x, y = default_collate([examples(target, seed) for seed in seeds])  # (seeds, examples, DIM)
     up, gate, down = _initial_weights(width(kind, weights), seeds)
 
     def errors(rows: slice) -> Tensor:
@@ -78,11 +81,7 @@ def fit(
         optimiser.zero_grad()
         errors(slice(start, start + _BATCH)).sum().backward()
         optimiser.step()
-    with torch.no_grad():
-        return {
-            "train": errors(slice(_TRAIN)).tolist(),
-            "test": errors(slice(_TRAIN, None)).tolist(),
-        }
+    return {"train": errors(slice(_TRAIN)).tolist(), "test": errors(slice(_TRAIN, None)).tolist()}
 
 
 def _initial_weights(hidden: int, seeds: Sequence[int]) -> list[Tensor]:
@@ -93,27 +92,13 @@ def _initial_weights(hidden: int, seeds: Sequence[int]) -> list[Tensor]:
     return [(w * std).requires_grad_() for w, std in zip(drawn, spreads, strict=True)]
 
 
-def _tuned(target: str, kind: str, weights: int) -> dict[str, Any]:
+def _tuned(target: str, kind: str, weights: int) -> Results:
     """The test errors at the rate whose training errors have the lowest geometric mean."""
     fits = {rate: fit(target, kind, weights, rate, SEEDS) for rate in RATES}
-    best = min(RATES, key=lambda rate: torch.tensor(fits[rate]["train"]).log().mean().item())
+    best = min(RATES, key=lambda rate: geometric_mean(fits[rate]["train"]))
     return {"rate": best, "errors": [float(f"{error:.4g}") for error in fits[best]["test"]]}
 
 
-def _run(job: Job) -> dict[str, Any]:
+def run(job: Job) -> Results:
     """`fits[target][kind][budget]`, each with its best rate and an error for each seed."""
     return {"budgets": BUDGETS, "fits": job.grid(_tuned, TARGETS, KINDS, BUDGETS)}
-
-
-EXPERIMENT = Experiment(
-    "gating",
-    "gated and ungated blocks of equal size, fitted to products, squares and waves",
-    _run,
-    pieces=len(TARGETS) * len(KINDS) * len(BUDGETS),
-    check=Check(
-        rerun=lambda seed: fit("products", "bilinear", BUDGETS[0], RATES[0], [seed])["test"],
-        recorded=lambda results: results["fits"]["products"]["bilinear"][0]["errors"][:1],
-        tolerance=0.01,
-    ),
-    seeds=SEEDS,
-)

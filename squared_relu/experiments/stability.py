@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from . import Check, Experiment, Job
-from .divergence import MATCH, Setting, run
+from . import divergence
+from .divergence import MATCH, Setting
+from .runner import Job, Results
 
 SEEDS = tuple(range(16))
 MAP_SEEDS = SEEDS[:5]
@@ -33,8 +33,15 @@ TREATMENTS = {
     "swiglu warmup": Setting("swiglu", warmup=50),
 }
 MAPPED = (
-    *("relu2", "relu2 quiet", "relu2 clip 1", "relu2 norm", "relu2 warmup"),
-    *("swiglu", "swiglu clip 1", "swiglu norm", "swiglu warmup"),
+    "relu2",
+    "relu2 quiet",
+    "relu2 clip 1",
+    "relu2 norm",
+    "relu2 warmup",
+    "swiglu",
+    "swiglu clip 1",
+    "swiglu norm",
+    "swiglu warmup",
 )
 
 
@@ -42,38 +49,31 @@ def breaking_rate(fails: Callable[[float], bool], low: float, high: float) -> fl
     """The learning rate at which runs start to fail, by six halvings of a logarithmic range."""
     for _ in range(6):
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if fails(middle) else (middle, high)
+        if fails(middle):
+            high = middle
+        else:
+            low = middle
     return math.sqrt(low * high)
 
 
-def _limit(treatment: str, seed: int) -> float:
-    setting = replace(TREATMENTS[treatment], seed=seed)
-    return breaking_rate(lambda rate: run(replace(setting, rate=rate)).failed, *RANGE)
+def limit(treatment: str, seed: int) -> float:
+    def fails(rate: float) -> bool:
+        return divergence.run(replace(TREATMENTS[treatment], seed=seed, rate=rate)).failed
+
+    return breaking_rate(fails, *RANGE)
 
 
-def _map_row(treatment: str, scale: float, seed: int) -> list[float]:
-    setting = replace(TREATMENTS[treatment], scale=scale, seed=seed)
-    return [round(run(replace(setting, rate=rate)).final_loss, 4) for rate in RATES]
+def loss_maps(job: Job, treatments: dict[str, Setting]) -> Results:
+    """The final losses `maps[treatment][scale][seed][rate]`."""
+
+    def row(treatment: str, scale: float, seed: int) -> list[float]:
+        setting = replace(treatments[treatment], scale=scale, seed=seed)
+        return [round(divergence.run(replace(setting, rate=rate)).final_loss, 4) for rate in RATES]
+
+    return {"rates": RATES, "scales": SCALES, "maps": job.grid(row, treatments, SCALES, MAP_SEEDS)}
 
 
-def _run(job: Job) -> dict[str, Any]:
-    """`limits[treatment][seed]`, and the final losses `maps[treatment][scale][seed][rate]`."""
-    limits = job.grid(_limit, TREATMENTS, SEEDS)
-    maps = job.grid(_map_row, MAPPED, SCALES, MAP_SEEDS)
-    return {"limits": limits, "rates": RATES, "scales": SCALES, "maps": maps}
-
-
-EXPERIMENT = Experiment(
-    "stability",
-    "the learning rates at which residual blocks diverge, with and without each cure",
-    _run,
-    pieces=len(TREATMENTS) * len(SEEDS) + len(MAPPED) * len(SCALES) * len(MAP_SEEDS),
-    check=Check(
-        rerun=lambda seed: [_limit("relu2", seed), *_map_row("swiglu", 1.0, seed)[:2]],
-        recorded=lambda results: [
-            results["limits"]["relu2"][0],
-            *results["maps"]["swiglu"][2][0][:2],
-        ],
-    ),
-    seeds=SEEDS,
-)
+def run(job: Job) -> Results:
+    """`limits[treatment][seed]`, and the maps of some of the treatments."""
+    limits = job.grid(limit, TREATMENTS, SEEDS)
+    return {"limits": limits} | loss_maps(job, {name: TREATMENTS[name] for name in MAPPED})

@@ -1,226 +1,415 @@
-"""T5 (plain ReLU) translating with and without the screen: the same tokens, and how much sooner."""
+"""Whole models writing text, chiefly T5 translating: the same tokens, and how much sooner.
 
-import copy
+The record `translation` times a model after `sparsify`, and `decoding` times the book's decoder.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
+from copy import deepcopy
+from functools import partial
 from importlib.util import find_spec
+from itertools import islice, takewhile
+from operator import eq
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.ao import quantization
 
-from .. import pretrained
-from ..bench import race
+from .. import pretrained, records
+from ..bench import DownBench, random_activations
 from ..bench.benches import measure_blocks
+from ..bench.decoding import STEPS, Race, Turns, seconds_per_token
+from ..bench.timing import Contender, race
 from ..convert import sparsify
+from ..decoder import Decoder
+from ..files import our_text
 from ..finding import find_blocks
 from ..gpt.model import tap
 from ..kernels.screen import make_screen, upper_bound
-from . import Check, Experiment, Job
+from ..layers import matrix
+from . import conversion
+from .runner import Job, Results
 
-MODEL, SMALL_MODEL = "google-t5/t5-base", "google-t5/t5-small"
-PROMPTS = [f"translate English to German: {line}" for line in pretrained.SAMPLE.splitlines()]
-TIMED_PROMPTS = PROMPTS[:4]
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizer
+
+T5 = "google-t5/t5-base"
+SMALL_T5 = "google-t5/t5-small"
+CONVERTED = Path("runs/distilgpt2-relu2")
+
+_TEXT = pretrained.SAMPLE + our_text("passage") + re.sub(r"[A-Z]+: ", "", our_text("dialogue"))
+SENTENCES = [s for s in re.split(r"(?<=[.?!])\s+", _TEXT) if len(s.split()) > 2][:50]
+TASKS = [f"translate English to German: {sentence}" for sentence in SENTENCES]
+PROMPTS = TASKS[:16]
 MAX_TOKENS = 48
 BATCHES = (1, 2, 4, 8, 12)
+ROUNDS = 15
+POSITIONS = (50, 500)  # near which single tokens are timed
+DIMS = {"small": 768, "large": 4096}  # at which the down projection is timed alone
+
+Engine = Callable[[str], list[int]]  # from a prompt to the new tokens, chosen greedily
 
 
-def load(name: str | Path) -> tuple[Any, Any]:
+class Writer(NamedTuple):
+    """A transformers model, T5 or GPT-2, and its tokenizer."""
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizer
+
+    @property
+    def translates(self) -> bool:
+        return self.model.config.is_encoder_decoder
+
+    @property
+    def blocks(self) -> list[tuple[Any, Any]]:
+        """The up and down projections through which each new token goes."""
+        return [(block.up, block.down) for block in find_blocks(self.model.get_decoder())]
+
+    def encode(self, prompt: str) -> Tensor:
+        return self.tokenizer.encode(prompt, return_tensors="pt")
+
+    @torch.inference_mode()
+    def write(self, generator: PreTrainedModel | Decoder, prompt: str) -> list[int]:
+        """The new tokens from this model, or from another form of it."""
+        inputs = self.tokenizer(prompt, return_tensors="pt")
+        [tokens] = generator.generate(**inputs, max_new_tokens=MAX_TOKENS, pad_token_id=0)
+        start = 1 if self.translates else inputs.input_ids.shape[1]
+        return tokens[start:].tolist()
+
+    def engines(self, generators: dict[str, object]) -> dict[str, Engine]:
+        return {name: partial(self.write, generator) for name, generator in generators.items()}
+
+
+def load(name: str | Path) -> Writer:
     """A copy in ordinary memory: weights left mapped from their file would slow the dense side."""
     model, tokenizer = pretrained.load(name)
-    return copy.deepcopy(model), tokenizer
+    return Writer(deepcopy(model), tokenizer)
 
 
-@torch.inference_mode()
-def translate(model: Any, tokenizer: Any, prompt: str) -> list[int]:
-    """The tokens of a greedy translation."""
-    inputs = tokenizer(prompt, return_tensors="pt")
-    return model.generate(**inputs, max_new_tokens=MAX_TOKENS, num_beams=1)[0, 1:].tolist()
+# What the blocks are given, and what the screen makes of it.
 
 
-@torch.no_grad()
-def decoder_inputs(model: Any, tokenizer: Any, prompts: list[str]) -> list[list[Tensor]]:
-    """What each decoder block is given while translating: [block][prompt] is (tokens, dim)."""
-    count, calls = len(model.decoder.block), []
-    for prompt in prompts:
-        with tap(model.decoder, "wi") as x:  # T5's name for the up projection
-            translate(model, tokenizer, prompt)
-        calls.append(x)
-    return [[torch.cat(x[block::count], dim=1)[0] for x in calls] for block in range(count)]
+def block_inputs(writer: Writer, prompt: str) -> Tensor:
+    """What the blocks are given for each new token: (layers, tokens, dim)."""
+    with tap(writer.model.get_decoder(), "wi" if writer.translates else "c_fc") as seen:
+        writer.write(writer.model, prompt)
+    last = torch.stack([x[0, -1] for x in seen])
+    return torch.stack(last.split(len(writer.blocks)), dim=1)
 
 
-@torch.no_grad()
-def screen_statistics(model: Any, inputs: list[list[Tensor]]) -> dict[str, Any]:
+def _passes(writer: Writer, inputs: Tensor, bits: int = 8) -> Tensor:
+    """Which neurons pass the screen: (layers, tokens, hidden)."""
+    bounds = [
+        upper_bound(x, make_screen(matrix(up), up.bias, bits=bits))
+        for x, (up, _) in zip(inputs, writer.blocks, strict=True)
+    ]
+    return torch.stack(bounds) > 0
+
+
+def _share(mask: Tensor) -> float:
+    return int(mask.sum()) / mask.numel()
+
+
+def screen_statistics(name: str, prompts: list[str]) -> dict[str, Any]:
     """The shares of neurons that fire, that pass each screen, and that a whole batch leaves out."""
-    firing, dropped = [], 0
-    passed: dict[int, list[float]] = {bits: [] for bits in range(2, 9)}
-    unused: dict[str, list[Tensor]] = {"one sentence": [], "different sentences": []}
-    for block, sentences in zip(find_blocks(model.decoder), inputs, strict=True):
-        weight: Any = block.up.weight
-        x = torch.cat(sentences)
-        fires = x.double() @ weight.double().T > 0
-        firing.append(float(fires.double().mean()))
-        for bits, shares in passed.items():
-            cleared = upper_bound(x, make_screen(weight, bits=bits)) <= 0
-            shares.append(1 - float(cleared.double().mean()))
-            dropped += int((cleared & fires).sum())
-        parts, most = fires.split([len(sentence) for sentence in sentences]), BATCHES[-1]
-        grid = torch.stack([part[:most] for part in parts if len(part) >= most])
-        # Consecutive tokens of one sentence, or the tokens of several sentences at one step.
-        for name, groups in zip(unused, (grid, grid.transpose(0, 1)), strict=True):
-            unused[name].append(
-                torch.stack([1 - groups[:, :n].any(dim=1).double().mean() for n in BATCHES])
-            )
+    t5 = load(name)
+    ups = torch.stack([up.weight for up, _ in t5.blocks]).double()
+    inputs = [block_inputs(t5, prompt) for prompt in prompts]
+    sentences = [x.double() @ ups.mT > 0 for x in inputs]  # each (layers, tokens, hidden)
+    fires = torch.cat(sentences, dim=1)
+    passes = {str(bits): _passes(t5, torch.cat(inputs, dim=1), bits) for bits in range(2, 9)}
+    most = BATCHES[-1]
+    idle = ~torch.stack([each[:, :most] for each in sentences if each.shape[1] >= most])
     return {
-        "tokens": len(x),
-        "firing": firing,
-        "passed": {str(bits): sum(shares) / len(shares) for bits, shares in passed.items()},
-        "dropped": dropped,
+        "tokens": fires.shape[1],
+        "firing": [_share(layer) for layer in fires],
+        "passed": {bits: _share(mask) for bits, mask in passes.items()},
+        "dropped": sum(int((fires & ~mask).sum()) for mask in passes.values()),
         "batches": BATCHES,
-        "unused": {name: torch.stack(rows).mean(dim=0).tolist() for name, rows in unused.items()},
+        "unused": {  # by consecutive tokens of one sentence, or by several sentences at one step
+            "one sentence": [_share(idle[:, :, :n].all(dim=2)) for n in BATCHES],
+            "different sentences": [_share(idle[:n].all(dim=0)) for n in BATCHES],
+        },
     }
 
 
-def time_blocks(model: Any, inputs: list[list[Tensor]], *, screen: bool) -> dict[str, Any]:
-    """The decoder's blocks on their real inputs, in four copies so that none stays in cache."""
-    pairs: list[Any] = [(block.up, block.down) for block in find_blocks(model.decoder)]
-    linears = [pair for _ in range(4) for pair in copy.deepcopy(pairs)]
-    samples = [torch.cat(sentences)[:, None] for sentences in inputs] * 4
-    others = {}
-    if screen:
-        lossy = [_int8(nn.Sequential(up, nn.ReLU(), down)) for up, down in linears]
-        others["int8 dense (lossy)"] = lambda x, number: lossy[number](x)
-    result = measure_blocks(
-        linears, samples, activation="relu", screen=screen, backend="auto", others=others, rounds=15
-    ).to_json()
-    if screen:
-        with torch.no_grad():
-            exact = [down(up(x).relu()) for (up, down), x in zip(pairs, samples, strict=False)]
-            errors = [
-                (torch.stack([block(token) for token in x]) - y).norm() / y.norm()
-                for block, x, y in zip(lossy, samples, exact, strict=False)
-            ]
-        result["int8_error"] = float(torch.stack(errors).mean())
-    return result
-
-
-def _int8(block: nn.Module) -> nn.Module:
-    with warnings.catch_warnings(action="ignore"):  # deprecated, but still PyTorch's fast int8
-        return torch.ao.quantization.quantize_dynamic(
-            block, {nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
-        )
-
-
-def time_generate(
-    dense: Any, tokenizer: Any, *, rounds: int = 12, ctranslate2: bool = False
-) -> dict[str, Any]:
-    """Seconds for each new token, by round, and whether each contender gave the dense tokens."""
-    models = {
-        "dense": dense,
-        "sparse": sparsify(copy.deepcopy(dense)),
-        "screened": sparsify(copy.deepcopy(dense), screen=True),
-    }
-    runs: dict[str, Any] = {name: partial(translate, m, tokenizer) for name, m in models.items()}
-    if ctranslate2:
-        for kind in ("float32", "int8"):
-            runs[f"CTranslate2 {kind}"] = ctranslate2_engine(dense.name_or_path, tokenizer, kind)
-    outputs = {name: [run(prompt) for prompt in TIMED_PROMPTS] for name, run in runs.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in runs}
-    for number in range(rounds):  # all contenders take the same sentence in a round
-        at = number % len(TIMED_PROMPTS)
-        prompt = TIMED_PROMPTS[at]
-        contenders = {name: lambda _, run=run, p=prompt: run(p) for name, run in runs.items()}
-        for name, timing in race(contenders, rounds=1, warm_up=False).items():
-            seconds[name].append(timing.median / len(outputs[name][at]))
-    ids = tokenizer(" ".join(PROMPTS), return_tensors="pt").input_ids
-    encoders = {name: lambda _, m=m: m.encoder(ids) for name, m in models.items()}
-    prefill = race(encoders, rounds=rounds, warm_up=False)
+def counts(writer: Writer, prompts: list[str]) -> Results:
+    """What a token's bytes depend on, averaged over the new tokens."""
+    decoder = Decoder(writer.model)
+    zeros = []
+    logits = []
+    for prompt in prompts:
+        stream = decoder.stream(writer.encode(prompt), MAX_TOKENS)
+        for _ in stream:
+            zeros.append(stream.zeros)
+            logits.append(stream.logits)
+    inputs = torch.cat([block_inputs(writer, prompt) for prompt in prompts], dim=1)
+    passes = _passes(writer, inputs)
     return {
-        "seconds_per_token": seconds,
-        "same_tokens": {name: tokens == outputs["dense"] for name, tokens in outputs.items()},
-        "example": [
-            TIMED_PROMPTS[0],
-            tokenizer.decode(outputs["screened"][0], skip_special_tokens=True),
-        ],
-        "prefill": {"tokens": ids.shape[1], "seconds": {n: t.rounds for n, t in prefill.items()}},
-        "parts": {name: _time_parts(models[name], tokenizer) for name in ("dense", "screened")},
+        "dim": inputs.shape[2],
+        "hidden": passes.shape[2],
+        "layers": len(inputs),
+        "vocabulary": decoder.vocabulary.size,
+        "itemsize": decoder.vocabulary.values.itemsize,
+        "zeros": fmean(zeros),
+        "passed": _share(passes),
+        "logits": fmean(logits),
+        "most_logits": max(logits),
     }
 
 
-def _time_parts(model: Any, tokenizer: Any) -> dict[str, float]:
+# Timing the parts alone.
+
+
+@torch.no_grad()
+def time_blocks(screen: bool) -> Results:
+    """T5's decoder blocks on their real inputs, in four copies so that none stays in cache."""
+    t5 = load(T5)
+    inputs = torch.cat([block_inputs(t5, prompt) for prompt in PROMPTS], dim=1)
+    samples = list(inputs[:, :, None])  # for each layer, (samples, one token, dim)
+    blocks = [block for _ in range(4) for block in deepcopy(t5.blocks)]
+    others = {}
+    found = {}
+    if screen:
+        exact = [nn.Sequential(up, nn.ReLU(), down) for up, down in blocks]
+        config = {nn.Linear: quantization.per_channel_dynamic_qconfig}
+        with warnings.catch_warnings(action="ignore"):  # deprecated, but PyTorch's fast int8
+            lossy = [quantization.quantize_dynamic(block, config) for block in exact]
+        others["int8 dense (lossy)"] = lambda x, number: lossy[number](x)
+        errors = []
+        for layer, x in enumerate(samples):
+            y = exact[layer](x)
+            rounded = torch.stack([lossy[layer](token) for token in x])
+            errors.append((rounded - y).norm() / y.norm())
+        found["int8_error"] = fmean(errors)
+    comparison = measure_blocks(
+        blocks,
+        samples * 4,
+        activation="relu",
+        screen=screen,
+        backend="auto",
+        others=others,
+        rounds=ROUNDS,
+    )
+    return comparison.to_json() | found
+
+
+def _time_down() -> Results:
+    """The down projection, and the larger one again while another program takes a core."""
+    found: Results = {}
+    for name, dim in DIMS.items():
+        bench = DownBench(dim, 4 * dim)
+        h = random_activations(0.9, 4 * dim, samples=64)
+        found[name] = bench.measure(h, rounds=ROUNDS).to_json()
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            time.sleep(1)
+            found["busy"] = bench.measure(h, rounds=ROUNDS).to_json()
+        finally:
+            other.kill()
+    return found
+
+
+def _time_parts(t5: Writer) -> dict[str, float]:
     """Where the seconds of one new token go, with a clock around each part."""
-    layers = [block.layer for block in model.decoder.block]
-    parts = {
-        "encoder": [model.encoder],
-        "attention": [module for layer in layers for module in layer[:2]],
-        "feed-forward": [layer[2].DenseReluDense for layer in layers],
-        "vocabulary": [model.lm_head],
-    }
-    spent = dict.fromkeys(parts, 0.0)
+    parts = {t5.model.encoder: "encoder", t5.model.lm_head: "vocabulary"}
+    for block in t5.model.decoder.block:
+        own, cross, feed_forward = block.layer
+        parts |= {own: "attention", cross: "attention"}
+        parts[feed_forward.DenseReluDense] = "feed-forward"
+    spent = dict.fromkeys(("encoder", "attention", "feed-forward", "vocabulary"), 0.0)
 
-    def clock(part: str, sign: int, *_: Any) -> None:
-        spent[part] += sign * time.perf_counter()
+    def clock(sign: int, module: nn.Module, *_: object) -> None:
+        spent[parts[module]] += sign * time.perf_counter()
 
     with ExitStack() as hooks:
-        for part, modules in parts.items():
-            for module in modules:
-                hooks.enter_context(module.register_forward_pre_hook(partial(clock, part, -1)))
-                hooks.enter_context(module.register_forward_hook(partial(clock, part, 1)))
+        for module in parts:
+            hooks.enter_context(module.register_forward_pre_hook(partial(clock, -1)))
+            hooks.enter_context(module.register_forward_hook(partial(clock, 1)))
         start = time.perf_counter()
-        tokens = sum(len(translate(model, tokenizer, prompt)) for prompt in TIMED_PROMPTS)
+        tokens = sum(len(t5.write(t5.model, prompt)) for prompt in PROMPTS[:4])
         spent["the rest"] = time.perf_counter() - start - sum(spent.values())
     return {part: seconds / tokens for part, seconds in spent.items()}
 
 
-def ctranslate2_engine(name: str, tokenizer: Any, precision: str) -> Callable[[str], list[int]]:
-    """`translate`, done by the engine CTranslate2."""
-    from ctranslate2 import Translator, converters
+def _time_positions(writer: Writer, prompt: str) -> Results:
+    """The seconds of single tokens, early and late in a text."""
+    decoder = Decoder(writer.model)
 
-    with tempfile.TemporaryDirectory() as folder:
-        converters.TransformersConverter(name).convert(folder, force=True)
-        engine = Translator(folder, compute_type=precision, intra_threads=torch.get_num_threads())
+    def near(position: int) -> Contender:
+        stream = decoder.stream(writer.encode(prompt), position + ROUNDS, eos_token_id=None)
+        list(islice(stream, position - ROUNDS))
+        return lambda _: next(stream)
 
-    def run(prompt: str) -> list[int]:
+    return _rounds({str(position): near(position) for position in POSITIONS}, 2 * ROUNDS)
+
+
+def _rounds(contenders: dict[str, Contender], rounds: int) -> dict[str, tuple[float, ...]]:
+    """The seconds of one call of each, in each round."""
+    timings = race(contenders, rounds=rounds, seconds=0, warm_up=False)
+    return {name: timing.rounds for name, timing in timings.items()}
+
+
+# Timing whole engines.
+
+
+def take_turns(engines: dict[str, Engine], prompts: list[str]) -> dict[str, Turns]:
+    """Every engine takes each prompt in turn. The first engine is the one to agree with."""
+    found = {name: Turns(seconds=[], tokens=[], agree=[]) for name in engines}
+    written = {}
+
+    def write(name: str, prompt: str, _: int = 0) -> None:
+        written[name] = engines[name](prompt)
+
+    for name in engines:
+        for prompt in prompts[:4]:  # to compile and warm up
+            write(name, prompt)
+    for prompt in prompts:
+        seconds = _rounds({name: partial(write, name, prompt) for name in engines}, 1)
+        reference, *_ = written.values()
+        for name, tokens in written.items():
+            same = map(eq, tokens, reference)
+            found[name]["seconds"] += seconds[name]
+            found[name]["tokens"].append(len(tokens))
+            found[name]["agree"].append(sum(takewhile(bool, same)))
+    return found
+
+
+def ctranslate2_engines(writer: Writer, *precisions: str) -> dict[str, Engine]:
+    from ctranslate2 import Generator, Translator, converters
+
+    tokenizer = writer.tokenizer
+
+    def translate(engine: Translator, prompt: str) -> list[int]:
         source = tokenizer.convert_ids_to_tokens(tokenizer.encode(prompt))
-        options = {"beam_size": 1, "max_decoding_length": MAX_TOKENS, "return_end_token": True}
-        [result] = engine.translate_batch([source], **options)
+        [result] = engine.translate_batch(
+            [source], beam_size=1, max_decoding_length=MAX_TOKENS, return_end_token=True
+        )
         return tokenizer.convert_tokens_to_ids(result.hypotheses[0])
 
-    return run
+    def go_on(engine: Generator, prompt: str) -> list[int]:
+        [result] = engine.generate_batch(
+            [tokenizer.tokenize(prompt)],
+            max_length=MAX_TOKENS,
+            include_prompt_in_result=False,
+            return_end_token=True,
+        )
+        return result.sequences_ids[0]
+
+    kind, write = (Translator, translate) if writer.translates else (Generator, go_on)
+    engines: dict[str, Engine] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        converters.TransformersConverter(writer.model.name_or_path).convert(folder, force=True)
+        for precision in precisions:
+            engine = kind(folder, compute_type=precision, intra_threads=torch.get_num_threads())
+            engines[f"CTranslate2 {precision}"] = partial(write, engine)
+    return engines
 
 
-def _small_piece(_: int = 0) -> list[float]:
-    model, tokenizer = load(SMALL_MODEL)
-    found = screen_statistics(model, decoder_inputs(model, tokenizer, PROMPTS[:1]))
-    return [*found["firing"], found["passed"]["8"]]
-
-
-def _run(job: Job) -> dict[str, Any]:
-    model, tokenizer = load(MODEL)
-    inputs = cache(partial(decoder_inputs, model, tokenizer, PROMPTS))
-    peer = find_spec("ctranslate2") is not None
+def time_generate(
+    dense: PreTrainedModel,
+    tokenizer: PreTrainedTokenizer,
+    *,
+    rounds: int = 12,
+    ctranslate2: bool = False,
+) -> dict[str, Any]:
+    """Seconds for each new token, by round, and whether each contender gave the dense tokens."""
+    t5 = Writer(dense, tokenizer)
+    screened = sparsify(deepcopy(dense), screen=True)
+    models = {"dense": dense, "sparse": sparsify(deepcopy(dense)), "screened": screened}
+    engines = t5.engines(models)
+    if ctranslate2:
+        engines |= ctranslate2_engines(t5, "float32", "int8")
+    turns = take_turns(engines, [PROMPTS[number % 4] for number in range(rounds)])
+    lengths = turns["dense"]["tokens"]
+    example = tokenizer.decode(t5.write(screened, PROMPTS[0]), skip_special_tokens=True)
+    ids = t5.encode(" ".join(PROMPTS))
+    encoders = {name: lambda _, m=model: m.encoder(ids) for name, model in models.items()}
     return {
-        "model": MODEL,
-        "small": job.piece("T5-small", _small_piece),
-        "screen": job.piece("screen", lambda: screen_statistics(model, inputs())),
-        "blocks": job.piece("blocks", lambda: time_blocks(model, inputs(), screen=False)),
-        "screened_blocks": job.piece("screened", lambda: time_blocks(model, inputs(), screen=True)),
-        "generate": job.piece(
-            "generate", lambda: time_generate(model, tokenizer, ctranslate2=peer)
-        ),
+        "seconds_per_token": {name: seconds_per_token(each) for name, each in turns.items()},
+        "same_tokens": {
+            name: each["agree"] == each["tokens"] == lengths for name, each in turns.items()
+        },
+        "example": [PROMPTS[0], example],
+        "prefill": {"tokens": ids.shape[1], "seconds": _rounds(encoders, rounds)},
+        "parts": {"dense": _time_parts(t5), "screened": _time_parts(Writer(screened, tokenizer))},
     }
 
 
-EXPERIMENT = Experiment(
-    "translation",
-    "T5-base with and without the screen, and in CTranslate2 if that is installed",
-    _run,
-    pieces=5,
-    check=Check(rerun=_small_piece, recorded=lambda results: results["small"], tolerance=0.01),
-    downloads=True,
-)
+def _time_decoder(writer: Writer, prompts: list[str]) -> dict[str, Turns]:
+    """The decoder, a saving at a time, beside its peers."""
+    model = writer.model
+    generators = {"transformers": model}
+    for step, savings in STEPS.items():
+        generators[step] = Decoder.with_savings(model, savings)
+    generators["int8"] = Decoder(model, weights="int8")
+    engines = writer.engines(generators)
+    if writer.translates:
+        if find_spec("ctranslate2"):
+            engines |= ctranslate2_engines(writer, "float32", "int8")
+        return take_turns(engines, prompts)
+
+    original = load(conversion.GPT2)
+    peers = original.engines({"transformers": original.model, "decoder": Decoder(original.model)})
+    if find_spec("ctranslate2"):  # it has no ReLU²
+        peers |= ctranslate2_engines(original, "float32")
+    engines |= {f"GELU, {name}": engine for name, engine in peers.items()}
+    return take_turns(engines, prompts[::4])
+
+
+# The two records.
+
+
+def sparsified(job: Job) -> Results:
+    small = job.piece(screen_statistics, SMALL_T5, PROMPTS[:1])  # a piece that is quick to repeat
+    peer = find_spec("ctranslate2") is not None
+    return {
+        "model": T5,
+        "small": [*small["firing"], small["passed"]["8"]],
+        "screen": job.piece(screen_statistics, T5, PROMPTS),
+        "blocks": job.piece(time_blocks, False),
+        "screened_blocks": job.piece(time_blocks, True),
+        "generate": job.piece(lambda: time_generate(*load(T5), ctranslate2=peer)),
+    }
+
+
+def decoding(job: Job) -> Results:
+    if not (CONVERTED / "relufy.json").exists():
+        conversion.convert(conversion.GPT2, conversion.WHOLE[conversion.GPT2], CONVERTED, "cpu")
+    converted = records.read_record(CONVERTED / "relufy.json")["results"]
+    job.stamp += repr(converted)
+    small = job.piece(lambda: counts(load(SMALL_T5), TASKS[:1]))
+    return {
+        "kernels": job.piece(_time_down) | {"blocks": job.piece(time_blocks, True)},
+        "t5": job.piece(_decode, T5, TASKS),
+        "gpt2": job.piece(_decode, CONVERTED, SENTENCES),
+        "converted": converted,
+        "small": [small["zeros"], small["passed"]],
+    }
+
+
+def _decode(name: str | Path, prompts: list[str]) -> Results:
+    peak_bytes = {
+        weights: conversion.run_command("generate", str(name), TASKS[0], "--weights", weights)
+        for weights in ("exact", "int8")
+    }
+    writer = load(name)
+    laps = [lap._asdict() for lap in Race(*writer).laps(prompts[0])]
+    return {
+        "counts": counts(writer, prompts[::7]),
+        "growth": _time_positions(writer, prompts[0]),
+        "race": {"prompt": prompts[0], "laps": laps},
+        "engines": _time_decoder(writer, prompts),
+        "peak_bytes": peak_bytes,
+    }

@@ -1,15 +1,13 @@
-import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from squared_relu import experiments, machine, records
+from squared_relu import machine, records
 from squared_relu.cli import main
-from squared_relu.experiments import kinds, nanogpt, penalty, runs, shipped
-from squared_relu.gpt import GPTConfig, TrainConfig, checkpoint, trainer
-from squared_relu.gpt.corpus import text_file
+from squared_relu.experiments import registry, runner, training
+from squared_relu.experiments.runner import Experiment
+from squared_relu.gpt import GPTConfig, TrainConfig
 
 TINY = GPTConfig(dim=6, layers=1, context=8)
 
@@ -22,9 +20,9 @@ class Counter:
 
     def experiment(self, name, **more):
         def run(job):
-            return [job.piece(f"{n}", lambda n=n: self.compute(f"{name}{n}")) for n in range(3)]
+            return [job.piece(self.compute, f"{name}{n}") for n in range(3)]
 
-        return experiments.Experiment(name, "counts", run, 3, check=None, **more)
+        return Experiment(name, "counts", run, 3, **more)
 
     def compute(self, key):
         if key == self.stop_at:
@@ -37,10 +35,13 @@ class Counter:
 @pytest.fixture
 def counter(tmp_path, monkeypatch):
     counter = Counter()
-    known = {"a": counter.experiment("a"), "b": counter.experiment("b")}
-    known["t"] = counter.experiment("t", text="a play")
-    known["d"] = experiments.Experiment("d", "", lambda job: job.device, 0, None, any_device=True)
-    monkeypatch.setattr(experiments, "experiments", lambda: known)
+    known = [
+        counter.experiment("t", text="a play"),
+        counter.experiment("a"),
+        counter.experiment("b"),
+        Experiment("d", "", lambda job: job.device, 0, any_device=True),
+    ]
+    monkeypatch.setattr(registry, "EXPERIMENTS", known)
     monkeypatch.setattr(records, "SHIPPED", tmp_path / "site-packages/squared_relu/recorded")
     monkeypatch.chdir(tmp_path)
     return counter
@@ -80,14 +81,14 @@ def test_a_piece_that_no_longer_holds_is_run_again(counter, change, monkeypatch)
     if change == "other text":
         Path("play").write_text("another text", encoding="utf-8")
     if change == "code":
-        monkeypatch.setattr(experiments, "running_code", lambda: "edited")
+        monkeypatch.setattr(runner, "CODE", "edited")
     if change == "library":
         monkeypatch.setattr(machine, "LIBRARIES", ("torch",))
     if change == "cpu":
         monkeypatch.setattr(machine, "processor", lambda: "another")
     if change == "damage":
-        (piece,) = Path("out").rglob("*.json")
-        piece.write_bytes(piece.read_bytes()[:-5])
+        (piece,) = Path("out").glob("*/*")
+        piece.write_bytes(piece.read_bytes()[:-1])
     assert main(command + ["--restart"] * (change == "restart")) == 0
     assert counter.computed == ["t0", "t0", "t1", "t2"]
 
@@ -95,7 +96,7 @@ def test_a_piece_that_no_longer_holds_is_run_again(counter, change, monkeypatch)
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("z", "choose from a, b, t"),
+        ("z", "choose from t, a, b"),
         ("t", "needs --text"),
         ("a --text play", "takes no --text"),
         ("--text missing", "cannot read"),
@@ -111,7 +112,12 @@ def test_a_mistake_is_named_before_any_work(counter, capsys, flags, cause):
 def test_the_list_names_every_experiment(capsys):
     assert main(["reproduce", "--list"]) == 0
     names = {line.split()[0] for line in capsys.readouterr().out.splitlines()}
-    assert names >= {"kinds", "nanogpt", "penalty", "shipped"}
+    assert names == {path.stem for path in records.SHIPPED.glob("*.json")} - {"bench-cuda"}
+
+
+def test_an_experiment_that_needs_a_text_goes_first():
+    needs = [bool(each.text) for each in registry.EXPERIMENTS]
+    assert needs == sorted(needs, reverse=True)
 
 
 def test_only_work_on_the_gpu_is_recorded_as_such(counter, monkeypatch, capsys):
@@ -129,7 +135,7 @@ def test_an_edit_to_the_code_counts_unless_no_result_can_depend_on_it(tmp_path):
     def digest_after_writing(name):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
-        return experiments.code_digest(tmp_path)
+        return runner.code_digest(tmp_path)
 
     used = [digest_after_writing(name) for name in ("ffn.py", "gpt/trainer.py", "texts/a.txt")]
     assert len(set(used)) == 3
@@ -140,57 +146,16 @@ def test_a_grid_nests_names_as_dicts_and_numbers_as_lists(tmp_path):
     def run(job):
         return job.grid(lambda letter, times: letter * times, ["a", "b"], [1, 2])
 
-    path = experiments.run_experiment(experiments.Experiment("g", "", run, 4, None), tmp_path)
+    path = runner.run_experiment(Experiment("g", "", run, 4), tmp_path)
     assert records.read_record(path)["results"] == {"a": ["a", "aa"], "b": ["b", "bb"]}
 
 
-@pytest.fixture
-def shrink(tmp_path, monkeypatch):
-    """Makes a training experiment take a moment, and returns a function that runs it."""
-    (tmp_path / "text").write_text("To be, or not to be.\n" * 50, encoding="utf-8")
-    monkeypatch.setattr(experiments, "standard_library", lambda: text_file(tmp_path / "text"))
-
-    def run(module, steps=2, device="cpu"):
-        training = replace(module.TRAINING, steps=steps, warmup=0, lr=0.256)
-        settings = {"MODEL": TINY, "MODELS": {"relu2": TINY}, "SEEDS": (1,), "TRAINING": training}
-        for name, value in settings.items():
-            monkeypatch.setattr(module, name, value, raising=False)
-        options = {"device": device, "text": tmp_path / "text"}
-        path = experiments.run_experiment(module.EXPERIMENT, tmp_path, **options)
-        return records.read_record(path)["results"]
-
-    return run
-
-
-@pytest.mark.parametrize("module", [kinds, nanogpt, penalty, shipped], ids=lambda m: m.__name__)
-def test_a_training_experiment_runs_to_the_end_on_its_device(module, shrink, tmp_path, monkeypatch):
-    asked = set()
-    monkeypatch.setattr(trainer, "pick_device", lambda name: asked.add(name) or torch.device("cpu"))
-    found = shrink(module, device="mps")
-    assert found.keys() == records.recorded(module.EXPERIMENT.name)["results"].keys()
-    assert asked == {"mps"}
-    if module is shipped:
-        assert checkpoint.load(tmp_path / checkpoint.SHIPPED_NAME).config == TINY
-
-
-def test_pieces_made_with_other_steps_are_not_used(shrink):
-    shrink(penalty, steps=2)  # its pieces stay, as after an interruption
-    found = shrink(penalty, steps=3)
-    assert {each["runs"][0]["curve"]["step"][-1] for each in found["penalties"]} == {3}
-
-
-def test_a_run_of_the_gpt_is_not_reused_when_its_settings_come_from_elsewhere(tmp_path):
-    def steps_recorded(steps):
+def test_a_run_of_the_gpt_is_not_reused_with_other_settings(tmp_path):
+    def steps_recorded(steps):  # its pieces stay, as after an interruption
         def run(job):
-            return runs.train_piece(job, "tiny", TINY, TrainConfig(steps, warmup=0))
+            return training.train(job, TINY, TrainConfig(steps, warmup=0), 0)
 
-        path = experiments.run_experiment(experiments.Experiment("e", "", run, 1, None), tmp_path)
-        return records.read_record(path)["results"]["curve"]["step"][-1]
+        path = runner.run_experiment(Experiment("e", "", run, 1), tmp_path)
+        return records.read_record(path)["results"][0]["curve"]["step"][-1]
 
     assert (steps_recorded(2), steps_recorded(3)) == (2, 3)
-
-
-def test_no_setting_is_a_set_whose_order_would_stop_a_new_process_from_resuming():
-    for experiment in experiments.experiments().values():
-        names = vars(sys.modules[experiment.run.__module__])
-        assert not [k for k, v in names.items() if k.isupper() and isinstance(v, set | frozenset)]

@@ -6,53 +6,195 @@ from functools import cache
 import numpy as np
 import pytest
 
-from squared_relu.experiments import experiments
-from squared_relu.files import InputError
+from squared_relu import pretrained
+from squared_relu.bench import suite
+from squared_relu.bench.training import block_with_zeros
+from squared_relu.experiments import (
+    benchmarks,
+    clipping,
+    conversion,
+    divergence,
+    gating,
+    stability,
+    stability_gpt,
+    survey,
+    training,
+    translation,
+)
+from squared_relu.experiments.registry import EXPERIMENTS
+from squared_relu.experiments.runs import opening
+from squared_relu.gpt import Trainer
 from squared_relu.gpt.corpus import standard_library
 from squared_relu.intervals import critical_t
 from squared_relu.records import recorded
-
-EVERY = [
-    pytest.param(each, id=name, marks=[pytest.mark.pretrained] if each.downloads else [])
-    for name, each in experiments().items()
-]
+from squared_relu.zeros import sparsity
 
 
-def assert_within_spread(check, expected):
+def results(name, *path):
+    found = recorded(name)["results"]
+    for key in path:
+        found = found[key]
+    return found
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS, ids=lambda each: each.name)
+def test_a_record_names_its_command_and_its_seeds(experiment):
+    record = recorded(experiment.name)
+    assert record["command"].startswith(f"squared-relu reproduce {experiment.name}")
+    assert record["seeds"] == list(experiment.seeds)
+
+
+def trainer(model, config, **changes):
+    return lambda seed: Trainer(model, replace(config, seed=seed, **changes))
+
+
+RELU2 = training.MODELS["relu2"]
+# For each record: where a run's opening is, its seed, and that run for any seed.
+OPENINGS = {
+    "kinds": (
+        ("blocks", "swiglu", "opening"),
+        0,
+        trainer(training.MODELS["swiglu"], training.TRAINING),
+    ),
+    "rivals": (("opening",), 1, trainer(RELU2, training.TRAINING, lr=training.RIVAL_RATES[0])),
+    "penalty": (
+        ("penalties", -1, "runs", 0, "opening"),
+        1,
+        trainer(RELU2, training.TRAINING, l1=training.PENALTIES[-1]),
+    ),
+    "shipped": (
+        ("shipped", "opening"),
+        0,
+        trainer(training.SHIPPED_MODEL, training.SHIPPED_TRAINING),
+    ),
+    "nanogpt": (("opening",), 0, trainer(training.NANOGPT_MODEL, training.NANOGPT_TRAINING)),
+    "stability-gpt": (
+        ("safe_run",),
+        0,
+        lambda seed: stability_gpt.one_rate("relu2 quiet", "adamw", 0.003, seed, steps=100),
+    ),
+    "stability-blocks": (
+        ("safe_run",),
+        0,
+        lambda seed: stability_gpt.two_rates("relu2", "sgd", 0.05, seed),
+    ),
+}
+
+
+@cache
+def fresh_opening(name, seed):
+    return opening(OPENINGS[name][2](seed))
+
+
+def assert_within_spread(name, expected):
     """On another text the recorded run is like one more seed, so it must lie among fresh ones."""
-    fresh = np.array([check.rerun(check.seed + n) for n in range(5)])
+    fresh = np.array([fresh_opening(name, OPENINGS[name][1] + n) for n in range(5)])
     reach = critical_t(4, 0.99) * fresh.std(0, ddof=1) * (1 + 1 / 5) ** 0.5
     assert np.all(np.abs(fresh.mean(0) - expected) <= reach), (fresh, expected)
 
 
-@pytest.mark.parametrize("experiment", EVERY)
-def test_a_piece_of_the_record_comes_out_again(experiment):
-    record, check = recorded(experiment.name), experiment.check
-    assert record["command"].startswith(f"squared-relu reproduce {experiment.name}")
-    assert record["seeds"] == list(experiment.seeds)
-    expected = check.recorded(record["results"])
-    assert len(expected) > 0
-    if experiment.corpus and record["corpus"]["sha256"] != standard_library().sha256:
-        assert_within_spread(check, expected)
-        return
-    try:
-        fresh = check.rerun(check.seed)
-    except InputError as error:
-        if experiment.downloads:
-            pytest.skip(f"the model is out of reach: {error}")
-        raise
-    assert fresh == pytest.approx(expected, rel=check.tolerance)
+@pytest.mark.parametrize("name", OPENINGS)
+def test_the_first_steps_of_a_run_of_the_gpt_come_out_again(name):
+    path, seed, _ = OPENINGS[name]
+    if recorded(name)["corpus"]["sha256"] == standard_library().sha256:
+        assert fresh_opening(name, seed) == pytest.approx(results(name, *path), rel=1e-3)
+    else:
+        assert_within_spread(name, results(name, *path))
 
 
 def test_the_looser_comparison_can_pass_and_can_fail():
-    check = experiments()["kinds"].check
-    check = replace(check, rerun=cache(check.rerun))
-    expected = np.array(check.recorded(recorded("kinds")["results"]))
-    assert_within_spread(check, expected)
+    expected = np.array(results("kinds", *OPENINGS["kinds"][0]))
+    assert_within_spread("kinds", expected)
     with pytest.raises(AssertionError):
-        assert_within_spread(check, expected * 1.25)
+        assert_within_spread("kinds", expected * 1.25)
 
 
 def test_the_trainer_passed_the_outside_check():
-    results = recorded("nanogpt")["results"]
-    assert results["run"]["loss"] <= results["published"] + 0.05
+    assert results("nanogpt", "run", "loss") <= results("nanogpt", "published") + 0.05
+
+
+def test_a_fit_comes_out_again():
+    fit = gating.fit("products", "bilinear", gating.BUDGETS[0], gating.RATES[0], [0])
+    expected = results("gating", "fits", "products", "bilinear", 0, "errors")[:1]
+    assert fit["test"] == pytest.approx(expected, rel=0.01)
+
+
+def test_a_breaking_rate_comes_out_again():
+    expected = results("stability", "limits", "relu2", 0)
+    assert stability.limit("relu2", 0) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "treatment", "column"),
+    [("stability", "swiglu", 0), ("stability", "swiglu", 1), ("clipping", "relu2 clip 0.1", 1)],
+)
+def test_a_point_of_a_map_comes_out_again(name, treatment, column):
+    setting = (stability.TREATMENTS | clipping.TREATMENTS)[treatment]
+    loss = divergence.run(replace(setting, rate=stability.RATES[column])).final_loss
+    expected = results(name, "maps", treatment, stability.SCALES.index(1), 0, column)
+    assert round(loss, 4) == pytest.approx(expected, rel=1e-3)
+
+
+# Times differ from one machine to the next, but what was timed does not.
+
+
+def test_the_kernels_are_timed_on_the_same_work():
+    def counts(entry):
+        return [1 - entry["zeros"], entry["passed"], entry["sparse_bytes"]]
+
+    case = suite.Case("screened", suite.T5_BASE, zeros=0.97)
+    fresh = suite.Runner(pool_bytes=0).measure(case, 1).to_json()
+    expected = results("bench-cpu", suite.full_cases().index(case))
+    assert counts(fresh) == pytest.approx(counts(expected), rel=0.05)
+
+
+def test_auto_is_timed_on_the_same_work():
+    assert [(*case.shape, case.tokens) for case in benchmarks.AUTO_CASES] == [
+        (entry["dim"], entry["hidden"], entry["tokens"]) for entry in results("bench-auto")
+    ]
+    fresh = suite.Runner(pool_bytes=0).measure(benchmarks.AUTO_CASES[4], 1)
+    assert fresh.sparse_bytes == pytest.approx(results("bench-auto", 4, "sparse_bytes"), rel=0.05)
+
+
+def test_a_training_step_is_timed_on_the_same_work():
+    block, x = block_with_zeros(benchmarks.DIM, benchmarks.TOKENS, benchmarks.ZEROS[5])
+    expected = results("bench-training", "steps", 5, "zeros")
+    assert sparsity(block.activations(x)) == pytest.approx(expected, rel=1e-3)
+
+
+def download(name):
+    """The model's folder. Only a failure to download skips the test."""
+    hub = pytest.importorskip("huggingface_hub")
+    wanted = ["*.json", "*.txt", "*.model", "model.safetensors"]
+    try:
+        return hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"])
+    except Exception as error:
+        pytest.skip(f"cannot download {name}: {type(error).__name__}")
+
+
+@pytest.mark.pretrained
+def test_the_zeros_of_t5_come_out_again():
+    fresh = survey.count_zeros(*pretrained.load(download(translation.SMALL_T5)))
+    expected = results("survey", "models", translation.SMALL_T5, "zeros")
+    assert list(fresh.values()) == pytest.approx(list(expected.values()), rel=1e-3)
+
+
+@pytest.mark.pretrained
+def test_the_texts_that_judge_a_conversion_score_the_same_again():
+    def losses(judged):
+        return [score["loss"] for score in judged["scores"].values()]
+
+    fresh = conversion.judge(download(conversion.GPT2), "cpu")
+    expected = results("conversion", "whole", conversion.GPT2, "before")
+    assert losses(fresh) == pytest.approx(losses(expected), rel=1e-3)
+
+
+@pytest.mark.pretrained
+def test_what_fires_and_what_passes_the_screen_come_out_again():
+    folder, prompts = download(translation.SMALL_T5), translation.PROMPTS[:1]
+    found = translation.screen_statistics(folder, prompts)
+    fresh = [*found["firing"], found["passed"]["8"]]
+    assert fresh == pytest.approx(results("translation", "small"), rel=0.01)
+    found = translation.counts(translation.load(folder), prompts)
+    fresh = [found["zeros"], found["passed"]]
+    assert fresh == pytest.approx(results("decoding", "small"), rel=0.01)

@@ -2,21 +2,10 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
-import torch
 
+from squared_relu import pretrained
 from squared_relu.experiments import survey
-from tests.tiny_models import tiny, transformers
-
-
-class Words:
-    """A tokenizer in which a word's token is its length."""
-
-    def __call__(self, text, return_tensors=None):
-        ids = [len(word) for word in text.split()[:60]]
-        return SimpleNamespace(input_ids=torch.tensor([ids]) if return_tensors else ids)
-
-    def decode(self, ids):
-        return " ".join(map(str, ids.tolist()))
+from tests.tiny_models import letters, tiny
 
 
 def test_t5_is_asked_to_put_back_exactly_what_was_blanked_out():
@@ -30,12 +19,14 @@ def test_t5_is_asked_to_put_back_exactly_what_was_blanked_out():
     assert task["input_ids"].tolist() == [[*range(17), 50, *range(20, 37), 51, 49]]
 
 
-def test_a_threshold_drops_its_share_and_leaves_the_model_as_it_was():
-    config = transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=2, n_head=2)
-    model = transformers.GPT2LMHeadModel(config).eval()
-    cuts = survey.price_thresholds(model, Words())["cuts"]
+def test_a_threshold_drops_its_share_and_leaves_the_model_as_it_was(monkeypatch):
+    for module, name in (pretrained, "SAMPLE"), (survey, "PASSAGE"):  # a letter for each word
+        words = getattr(module, name).split()[:60]
+        monkeypatch.setattr(module, name, " ".join(chr(96 + len(word)) for word in words))
+    model = tiny("gpt2")
+    cuts = survey.price_thresholds(model, letters())["cuts"]
     assert [cut["zeros"] for cut in cuts] == pytest.approx(survey.SHARES, abs=0.03)
-    tokens = Words()(survey.PASSAGE, "pt").input_ids
+    tokens = letters().encode(survey.PASSAGE, return_tensors="pt")
     assert cuts[0]["loss"] == pytest.approx(model(tokens, labels=tokens).loss.item())
     assert cuts[0]["agreement"] == 1 > cuts[-1]["agreement"]
-    assert max(survey.count_zeros(model, Words()).values()) == 0
+    assert max(survey.count_zeros(model, letters(), survey.PASSAGE).values()) == 0

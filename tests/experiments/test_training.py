@@ -2,26 +2,26 @@ import math
 
 import pytest
 
-from squared_relu.experiments import kinds
+from squared_relu.experiments import training
 from squared_relu.records import recorded
 
 
 @pytest.mark.parametrize("best", [0.0007, 0.008, 0.011, 0.3])
 def test_tuning_walks_to_the_bottom_of_a_bowl(best):
-    rate, tried = kinds.tune(lambda rate: math.log(rate / best) ** 2, 0.008)
+    rate, tried = training.tune(lambda rate: math.log(rate / best) ** 2, 0.008)
     assert rate == pytest.approx(best)
     assert min(tried) < best < max(tried)
 
 
 def test_tuning_backs_away_from_divergence():
-    rate, _ = kinds.tune(lambda rate: -rate if rate < 0.003 else math.nan, 0.008)
+    rate, _ = training.tune(lambda rate: -rate if rate < 0.003 else math.nan, 0.008)
     assert rate == 0.002
 
 
 def test_the_recorded_comparison_is_fair():
     record = recorded("kinds")
     blocks = record["results"]["blocks"]
-    assert list(blocks) == list(kinds.MODELS)
+    assert list(blocks) == list(training.MODELS)
     assert len(record["seeds"]) >= 5
     assert record["results"]["training"]["seed"] not in record["seeds"]
     for name, block in blocks.items():
