@@ -243,7 +243,7 @@ def _time_parts(t5: Writer) -> dict[str, float]:
     return {part: seconds / tokens for part, seconds in spent.items()}
 
 
-def _time_positions(writer: Writer, prompt: str) -> Results:
+def _time_positions(writer: Writer, prompt: str) -> object:
     """The seconds of single tokens, early and late in a text."""
     decoder = Decoder(writer.model)
 
@@ -287,6 +287,9 @@ def take_turns(engines: dict[str, Engine], prompts: list[str]) -> dict[str, Turn
 
 
 def ctranslate2_engines(writer: Writer, *precisions: str) -> dict[str, Engine]:
+    """The model in CTranslate2, if that is installed."""
+    if not find_spec("ctranslate2"):
+        return {}
     from ctranslate2 import Generator, Translator, converters
 
     tokenizer = writer.tokenizer
@@ -335,7 +338,12 @@ def time_generate(
     lengths = turns["dense"]["tokens"]
     example = tokenizer.decode(t5.write(screened, PROMPTS[0]), skip_special_tokens=True)
     ids = t5.encode(" ".join(PROMPTS))
-    encoders = {name: lambda _, m=model: m.encoder(ids) for name, model in models.items()}
+
+    def encoder(model: PreTrainedModel) -> Contender:
+        return lambda _: model.encoder(ids)
+
+    encoders = {name: encoder(model) for name, model in models.items()}
+    _rounds(encoders, 1)  # to compile what a long prompt needs
     return {
         "seconds_per_token": {name: seconds_per_token(each) for name, each in turns.items()},
         "same_tokens": {
@@ -356,14 +364,11 @@ def _time_decoder(writer: Writer, prompts: list[str]) -> dict[str, Turns]:
     generators["int8"] = Decoder(model, weights="int8")
     engines = writer.engines(generators)
     if writer.translates:
-        if find_spec("ctranslate2"):
-            engines |= ctranslate2_engines(writer, "float32", "int8")
-        return take_turns(engines, prompts)
+        return take_turns(engines | ctranslate2_engines(writer, "float32", "int8"), prompts)
 
     original = load(conversion.GPT2)
     peers = original.engines({"transformers": original.model, "decoder": Decoder(original.model)})
-    if find_spec("ctranslate2"):  # it has no ReLU²
-        peers |= ctranslate2_engines(original, "float32")
+    peers |= ctranslate2_engines(original, "float32")  # it has no ReLU²
     engines |= {f"GELU, {name}": engine for name, engine in peers.items()}
     return take_turns(engines, prompts[::4])
 
@@ -373,14 +378,13 @@ def _time_decoder(writer: Writer, prompts: list[str]) -> dict[str, Turns]:
 
 def sparsified(job: Job) -> Results:
     small = job.piece(screen_statistics, SMALL_T5, PROMPTS[:1])  # a piece that is quick to repeat
-    peer = find_spec("ctranslate2") is not None
     return {
         "model": T5,
         "small": [*small["firing"], small["passed"]["8"]],
         "screen": job.piece(screen_statistics, T5, PROMPTS),
         "blocks": job.piece(time_blocks, False),
         "screened_blocks": job.piece(time_blocks, True),
-        "generate": job.piece(lambda: time_generate(*load(T5), ctranslate2=peer)),
+        "generate": job.piece(lambda: time_generate(*load(T5), ctranslate2=True)),
     }
 
 
