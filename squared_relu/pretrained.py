@@ -1,10 +1,13 @@
 """Loading a Hugging Face model without running its code or unpickling its weights."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 import torch
@@ -12,10 +15,13 @@ import torch
 from .files import InputError, our_text
 from .machine import check_memory, free_memory, pick_device
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
 SAMPLE = our_text("sentences")  # of varied subject and length, for when no text is given
 
 
-def configuration(name: str | Path) -> Any:
+def configuration(name: str | Path) -> PreTrainedConfig:
     """A model's configuration, from the Hub or a folder. No weight is read."""
     import transformers
 
@@ -30,25 +36,43 @@ def configuration(name: str | Path) -> Any:
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
-def load(name: str | Path, device: str = "cpu") -> tuple[Any, Any]:
-    """A model in float32, ready for inference, and its tokenizer, from the Hub or a folder."""
-    target, config = pick_device(device), configuration(name)
+def auto_class(config: PreTrainedConfig) -> Any:
+    """The class of transformers that loads this model with its language head."""
     import transformers
 
     if config.is_encoder_decoder:
-        kind = transformers.AutoModelForSeq2SeqLM
-    elif type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
-        kind = transformers.AutoModelForMaskedLM
-    else:
-        kind = transformers.AutoModelForCausalLM
-    with _loading("the model", name):
-        _check_fits(kind, config, target)
+        return transformers.AutoModelForSeq2SeqLM
+    if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        return transformers.AutoModelForMaskedLM
+    return transformers.AutoModelForCausalLM
+
+
+def skeleton(config: PreTrainedConfig) -> PreTrainedModel:
+    """The model without its weights."""
+    with torch.device("meta"):
+        return auto_class(config).from_config(deepcopy(config), trust_remote_code=False)
+
+
+def check_fits(work: str, floats: int, device: torch.device) -> None:
+    """Refuse work that needs more float32 numbers than the device or the CPU has room for."""
+    free = min(free_memory(device), free_memory(torch.device("cpu")))
+    check_memory(work, 4 * floats, free)
+
+
+def load(name: str | Path, device: str = "cpu") -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """A model in float32, ready for inference, and its tokenizer, from the Hub or a folder."""
+    target = pick_device(device)
+    config = configuration(name)
+    import transformers
+
+    with _loading("the model", name):  # before its weights are downloaded
+        check_fits("in float32, it", skeleton(config).num_parameters(), target)
     with _loading("the tokenizer of", name) as source:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     # Or, for a model with no safetensors, transformers asks the Hub to open a pull request.
     quiet = patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1")
     with _loading("the weights of", name) as source, quiet:
-        model, report = kind.from_pretrained(
+        model, report = auto_class(config).from_pretrained(
             source,
             dtype=torch.float32,
             use_safetensors=True,
@@ -71,11 +95,3 @@ def _loading(part: str, name: str | Path) -> Iterator[str]:
     except Exception as error:  # transformers, the Hub and safetensors each have their own kinds
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(f"cannot load {part} {name}: {cause}") from error
-
-
-def _check_fits(kind: Any, config: Any, device: torch.device) -> None:
-    """Refuse a model that cannot fit, before its weights are downloaded."""
-    with torch.device("meta"):
-        needed = 4 * kind.from_config(config, trust_remote_code=False).num_parameters()
-    free = min(free_memory(device), free_memory(torch.device("cpu")))
-    check_memory("in float32, it", needed, free)

@@ -13,15 +13,15 @@ import shlex
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..files import TEXT_LIMIT, InputError, check_writable, read_text
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
     from ..relufy.texts import Score
 
 
@@ -40,73 +40,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     out = args.out.expanduser().resolve()
-    _check_new(out)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} exists, and is never overwritten; choose another --out")
+    if out == Path.cwd():
+        raise InputError("--out must name a new folder, not the one that you are in")
     pieces = out.with_name(f"{out.name}.partial")
     check_writable(pieces / "piece")
     text = read_text(args.text, limit=TEXT_LIMIT) if args.text else None
 
     from .. import machine, pretrained, records, relufy
     from ..relufy import texts
-    from ..relufy.saved import Saved
 
     given = {field.name: getattr(args, field.name) for field in fields(relufy.Recipe)}
     recipe = relufy.Recipe(**{name: value for name, value in given.items() if value is not None})
     device = args.device or machine.best_device()
     relufy.check(pretrained.configuration(args.model), recipe, machine.pick_device(device))
     model, tokenizer = pretrained.load(args.model, device)
-    saved, unseen = Saved(pieces, model), texts.held_out(tokenizer)
+    saved = relufy.Saved(pieces, model.config.to_json_string(), *model.state_dict().values())
     print(f"converting on {device}; finished pieces are kept in {pieces}", file=sys.stderr)
+    unseen = texts.held_out(tokenizer)
     if text:
         ids, unseen["your text"] = texts.split(text, tokenizer, recipe.tokens)
     before = texts.scores(model, tokenizer, unseen)
     if not all(math.isfinite(score.loss) for score in before.values()):
         raise InputError(f"the loss of {args.model} is not finite, so its weights are damaged")
 
-    words = [args.model, "--out", args.out, *(["--text", args.text] if text else [])]
-    words += [word for name, value in asdict(recipe).items() for word in (f"--{name}", value)]
-    command = f"squared-relu relufy {shlex.join(map(str, words))} --device {device}"
+    command = f"squared-relu relufy {shlex.quote(args.model)}"
+    for name, value in {
+        "out": args.out,
+        "text": args.text,
+        **asdict(recipe),
+        "device": device,
+    }.items():
+        if value is not None:
+            command += f" --{name} {shlex.quote(str(value))}"
     results = {"model": args.model, "recipe": asdict(recipe), "before": texts.as_json(before)}
     record = records.make_record("relufy", command, results, device=device)
-    with _draft(relufy.unfitted(model, recipe.activation), tokenizer, record, out):
-        pass  # a save that cannot work fails now, and not after the fit
 
+    def save(new: PreTrainedModel, *, keep: bool) -> None:
+        """Write the whole folder under another name, and then call it `out`."""
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".relufy-") as temporary:
+            draft = Path(temporary, "model")
+            # transformers loads settings that it will not save, such as a temperature without
+            # sampling. So we write them ourselves.
+            new.generation_config = type(model.generation_config)()
+            new.save_pretrained(draft)
+            model.generation_config.to_json_file(draft / "generation_config.json")
+            tokenizer.save_pretrained(draft)
+            records.write_record(draft / "relufy.json", record)
+            if out.exists():
+                out.rmdir()  # which fails if anything has been put there since we looked
+            if keep:
+                draft.rename(out)
+
+    save(relufy.unfitted(model, recipe.activation), keep=False)  # fail now, and not after the fit
     if not text:
         ids = relufy.own_samples(model, tokenizer, recipe, saved)
     new = relufy.relufy(model, tokenizer, ids, recipe, saved)
     after = texts.scores(new, tokenizer, unseen)
     record["results"] |= {"fitted_to": len(ids), "after": texts.as_json(after)}
-    with _draft(new, tokenizer, record, out) as draft:
-        draft.rename(out)
+    save(new, keep=True)
     saved.clear()
+
     resumed = f", with {saved.reused} pieces from an earlier run" if saved.reused else ""
     print(f"saved in {out}{resumed}\n")
     _report(before, after)
-
-
-def _check_new(out: Path) -> None:
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out} exists, and is never overwritten; choose another --out")
-    if out == Path.cwd():
-        raise InputError("--out must name a new folder, not the one that you are in")
-
-
-@contextmanager
-def _draft(model: Any, tokenizer: Any, record: dict[str, Any], out: Path) -> Iterator[Path]:
-    """The whole folder under another name, with nothing in the way of calling it `out`."""
-    from ..records import write_record
-
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".relufy-") as temporary:
-        draft, settings = Path(temporary, "model"), model.generation_config
-        # transformers loads settings that it will not save, such as a temperature without sampling.
-        model.generation_config = type(settings)()
-        model.save_pretrained(draft)
-        settings.to_json_file(draft / "generation_config.json")
-        tokenizer.save_pretrained(draft)
-        write_record(draft / "relufy.json", record)
-        if out.exists():
-            out.rmdir()  # which fails if anything has been put there since we looked
-        yield draft
 
 
 def _report(before: dict[str, Score], after: dict[str, Score]) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import itertools
 import math
 import shlex
 import statistics
@@ -48,8 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for name in (_MODEL, _LOG):
-        check_writable((args.out or Path("runs", "new")) / name)
+    check_writable((args.out or Path("runs", "new")) / _LOG)
     if args.out and _holds_a_run(args.out):
         raise InputError(f"{args.out} holds an earlier run; move it, or choose another --out")
 
@@ -126,7 +124,7 @@ def _command(args: argparse.Namespace) -> str:
     for name, value in vars(args).items():
         if name not in ("command", "run", "out") and value is not None and value is not False:
             words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
-    return shlex.join(words).encode(errors="replace").decode()
+    return shlex.join(words)
 
 
 def _holds_a_run(folder: Path) -> bool:
@@ -134,8 +132,10 @@ def _holds_a_run(folder: Path) -> bool:
 
 
 def _new_folder(parent: Path, kind: str) -> Path:
-    for number in itertools.count(1):
+    number = 0
+    while True:
+        number += 1
+        folder = parent / f"{kind}-{number}"
         with contextlib.suppress(FileExistsError):
-            (folder := parent / f"{kind}-{number}").mkdir(parents=True)
-            break
-    return folder
+            folder.mkdir(parents=True)
+            return folder

@@ -77,12 +77,10 @@ def block_activity(model: GPT, text: str = SAMPLE) -> tuple[Tensor, Tensor]:
     if not text:
         raise ValueError("the text is empty")
     tokens = torch.tensor([list(text.encode())], device=model.head.weight.device)
-    with tap(model, "up") as x, tap(model, "down") as h:
-        for window in tokens.split(model.config.context, dim=1):
+    inputs, activations = [], []
+    for window in tokens.split(model.config.context, dim=1):
+        with tap(model, "up") as x, tap(model, "down") as h:
             model(window)
-    layers = model.config.layers
-
-    def by_layer(calls: list[Tensor]) -> Tensor:
-        return torch.stack([torch.cat(calls[i::layers], dim=1)[0] for i in range(layers)])
-
-    return by_layer(x), by_layer(h)
+        inputs.append(torch.cat(x))
+        activations.append(torch.cat(h))
+    return torch.cat(inputs, dim=1), torch.cat(activations, dim=1)

@@ -5,7 +5,7 @@ import hashlib
 import sys
 import sysconfig
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -15,9 +15,18 @@ from ..files import TEXT_LIMIT, InputError, read_text
 
 # Generated tables, and packages that some installations leave out.
 _LEFT_OUT = {
-    *("encodings", "pydoc_data"),
-    *("curses", "distutils", "ensurepip", "idlelib", "lib2to3", "msilib"),
-    *("tkinter", "turtle", "turtledemo", "venv"),
+    "encodings",
+    "pydoc_data",
+    "curses",
+    "distutils",
+    "ensurepip",
+    "idlelib",
+    "lib2to3",
+    "msilib",
+    "tkinter",
+    "turtle",
+    "turtledemo",
+    "venv",
 }
 
 
@@ -26,8 +35,8 @@ class Corpus:
     """Training and validation bytes (uint8), and a hash that identifies them."""
 
     name: str
-    train: Tensor = field(repr=False)
-    validation: Tensor = field(repr=False)
+    train: Tensor
+    validation: Tensor
     sha256: str
 
 
@@ -47,7 +56,7 @@ def standard_library() -> Corpus:
                 side += (root / name).read_bytes().replace(b"\r\n", b"\n")
     if not train or not validation:
         raise InputError(f"this Python keeps no source files in {root}; give a text with --text")
-    return _corpus("Python's standard library", train, validation)
+    return _corpus("Python's standard library", train + validation, cut=len(train))
 
 
 def text_file(path: str | Path) -> Corpus:
@@ -56,21 +65,9 @@ def text_file(path: str | Path) -> Corpus:
     cut = len(data) * 9 // 10
     if cut == 0:
         raise InputError(f"{path} is too short: it holds one character")
-    return _corpus(Path(path).name, memoryview(data)[:cut], memoryview(data)[cut:])
+    return _corpus(Path(path).name, data, cut)
 
 
-def _corpus(name: str, train: bytearray | memoryview, held: bytearray | memoryview) -> Corpus:
-    digest = hashlib.sha256(train)
-    digest.update(held)
-    return Corpus(
-        name,
-        torch.frombuffer(train, dtype=torch.uint8),
-        torch.frombuffer(held, dtype=torch.uint8),
-        digest.hexdigest(),
-    )
-
-
-def windows(data: Tensor, starts: Tensor, context: int) -> tuple[Tensor, Tensor]:
-    """The `context` bytes from each start, and the byte that follows each of them."""
-    tokens = data[starts[:, None] + torch.arange(context + 1)].long()
-    return tokens[:, :-1], tokens[:, 1:]  # both (len(starts), context)
+def _corpus(name: str, data: bytearray, cut: int) -> Corpus:
+    tokens = torch.frombuffer(data, dtype=torch.uint8)
+    return Corpus(name, tokens[:cut], tokens[cut:], hashlib.sha256(data).hexdigest())

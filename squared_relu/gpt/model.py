@@ -118,8 +118,8 @@ class GPT(nn.Module):
     def generate(self, prompt: str, length: int, *, temperature: float = 0.8, seed: int = 0) -> str:
         """`prompt` and `length` more bytes. At temperature 0 each is the likeliest one."""
         generator = torch.Generator().manual_seed(seed)
-        start = list(prompt.encode() or b"\n")
-        tokens = start.copy()
+        start = prompt.encode() or b"\n"
+        tokens = list(start)
         for _ in range(length):
             recent = torch.tensor([tokens[-self.config.context :]], device=self.head.weight.device)
             logits = self(recent)[0, -1].float().cpu()

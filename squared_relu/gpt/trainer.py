@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import psutil
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..files import InputError
-from ..machine import check_memory, pick_device
-from .corpus import Corpus, standard_library, windows
+from ..machine import check_memory, free_memory, pick_device
+from .corpus import Corpus, standard_library
 from .model import BYTES, GPT, GPTConfig, tap
 
 DIVERGED = 100.0  # a loss past this ends a run; guessing at random scores ln 256 = 5.5
@@ -64,7 +63,7 @@ class Evaluation:
 
     loss: float
     tokens: int
-    fired: Tensor = field(repr=False)  # (layers, hidden): on how many tokens each neuron fired
+    fired: Tensor  # (layers, hidden): on how many tokens each neuron fired
 
     @property
     def zeros(self) -> list[float]:
@@ -103,40 +102,27 @@ class Trainer:
         self.history: list[Step] = []
         self.diverged = False
         self._order = torch.Generator().manual_seed(config.seed)
-        self._weights = list(self.model.parameters())
-        self._optimiser = self._make_optimiser()
-
-    def _make_optimiser(self) -> torch.optim.Optimizer:
-        if self.config.optimiser == "sgd":
-            return torch.optim.SGD(self._weights, momentum=0.9)
-        named = dict(self.model.named_parameters())
-        gains = [named.pop(name) for name in list(named) if "norm" in name or "taps" in name]
-        groups: list[dict[str, object]] = [
-            {"params": list(named.values())},
-            {"params": gains, "weight_decay": 0.0},
-        ]
-        return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
+        self._optimiser = _make_optimiser(self.model, config.optimiser)
 
     def __iter__(self) -> Iterator[Step]:
         while len(self.history) < self.config.steps and not self.diverged:
             yield self._step()
 
     def _step(self) -> Step:
-        config, context, text = self.config, self.model.config.context, self.corpus.train
-        starts = torch.randint(len(text) - context, (config.batch,), generator=self._order)
+        config, text = self.config, self.corpus.train
+        windows = len(text) - self.model.config.context
+        starts = torch.randint(windows, (config.batch,), generator=self._order)
         loss, activations = _predict(self.model, text, starts)
         penalty = sum(h.abs().mean() for h in activations) / len(activations) if config.l1 else 0
         self._optimiser.zero_grad()
         (loss + config.l1 * penalty).backward()
-        norm = torch.nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None])
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), config.clip or math.inf)
 
         zeros = tuple(1 - int(h.bool().count_nonzero()) / h.numel() for h in activations)
         step = Step(len(self.history) + 1, loss.item(), norm.item(), zeros)
         self.history.append(step)
         self.diverged = not (step.loss < DIVERGED and math.isfinite(step.grad_norm))
         if not self.diverged:
-            if config.clip is not None and step.grad_norm > config.clip:
-                torch.nn.utils.clip_grads_with_norm_(self._weights, config.clip, norm)
             for group in self._optimiser.param_groups:
                 group["lr"] = config.rate(step.step)
             self._optimiser.step()
@@ -160,6 +146,16 @@ def evaluate(model: GPT, corpus: Corpus, tokens: int = 65_536) -> Evaluation:
     return Evaluation(total / count, count * context, fired)
 
 
+def _make_optimiser(model: GPT, kind: str) -> torch.optim.Optimizer:
+    if kind == "sgd":
+        return torch.optim.SGD(model.parameters(), momentum=0.9)
+    weights = dict(model.named_parameters())
+    gains = [weights.pop(name) for name in list(weights) if "norm" in name or "taps" in name]
+    optimiser = torch.optim.AdamW(weights.values(), betas=(0.9, 0.99), weight_decay=0.1, fused=True)
+    optimiser.add_param_group({"params": gains, "weight_decay": 0.0})
+    return optimiser
+
+
 def _check_size(model: GPTConfig, batch: int, device: torch.device) -> None:
     """Refuse a run that cannot fit, from a rough count of its weights and activations."""
     weights = model.dim * (12 * model.dim * model.layers + 2 * BYTES + model.context)
@@ -167,17 +163,15 @@ def _check_size(model: GPTConfig, batch: int, device: torch.device) -> None:
         raise InputError(f"the model has {weights:,} weights, and the limit is {_MAX_WEIGHTS:,}")
     activations = batch * model.context * (20 * model.dim * model.layers + 3 * BYTES)
     needed = 4 * (4 * weights + activations)  # each weight has a gradient and two Adam averages
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    else:
-        memory = psutil.virtual_memory().total
-    check_memory(f"a batch of {batch} with a context of {model.context}", needed, memory)
+    check_memory(
+        f"a batch of {batch} with a context of {model.context}", needed, free_memory(device)
+    )
 
 
 def _predict(model: GPT, text: Tensor, starts: Tensor) -> tuple[Tensor, list[Tensor]]:
     """The loss on the windows at `starts`, and each layer's activations."""
-    inputs, targets = windows(text, starts, model.config.context)
-    device = model.head.weight.device
+    windows = text.unfold(0, model.config.context + 1, 1)[starts]
+    windows = windows.long().to(model.head.weight.device)
     with tap(model, "down") as activations:
-        logits = model(inputs.to(device))
-    return F.cross_entropy(logits.flatten(0, 1), targets.flatten().to(device)), activations
+        logits = model(windows[:, :-1])
+    return F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten()), activations

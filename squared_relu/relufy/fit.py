@@ -1,7 +1,7 @@
 """Fitting one ReLU or ReLU² block to examples of what another block should have answered."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -64,28 +64,44 @@ def fit_block(
     x, y, importance, metric = examples
     generator = torch.Generator().manual_seed(seed)
     few = torch.randperm(len(x), generator=generator)[: 4 * CHUNK].to(x.device)
-    inward, outward = _Basis.white(x[few], start.first.bias is not None), _root(metric, 0.5)
-    x = torch.cat([inward.apply(part) for part in x.split(CHUNK)])
-    y = torch.cat([dense_product(part, outward) for part in y.split(CHUNK)])
+    whitening = _Whitening(x[few], centred=start.first.bias is not None)
+    x = whitening.apply(x)
+    metric_root = _root(metric, 0.5)
+    y = dense_product(y, metric_root)
     importance = importance / importance.mean()
     mean = importance @ y / len(y)
     spread = float(importance[few] @ (y[few] - mean).square().sum(1)) / len(few)
 
-    first = inward.enter(start.first, x[few])
-    value = start.value and inward.enter(start.value, x[few])
+    first = whitening.enter(start.first, x[few])
+    value = start.value and whitening.enter(start.value, x[few])
     if first.bias is not None:  # begin with the right share of zeros
         z = _apply(first, x[few[:1024]]).flatten()
         first.bias.sub_(z.kthvalue(max(int(zeros * len(z)), 1)).values)
 
     def activations(x: Tensor) -> tuple[Tensor, Tensor]:
-        r = (z := _apply(first, x)).relu()
+        z = _apply(first, x)
+        r = z.relu()
         h = r * r if power == 2 else r
         return z, h * _apply(value, x) if value else h
 
     @torch.no_grad()
     def best_down(tokens: Tensor, prior: Tensor) -> Projection:
-        parts = ((activations(x[t])[1], y[t], importance[t]) for t in tokens.split(CHUNK))
-        return _least_squares(parts, prior, start.down.bias is not None)
+        """By least squares. A neuron that seldom fires stays near its `prior`."""
+        biased = start.down.bias is not None
+        gram = cross = torch.tensor(0.0)
+        for chunk in tokens.split(CHUNK):
+            _, h = activations(x[chunk])
+            root = importance[chunk].sqrt()[:, None]
+            residual = (y[chunk] - dense_product(h, prior)) * root
+            h = torch.cat([h * root, root], dim=1) if biased else h * root
+            h = h.T.contiguous()
+            gram = gram + _wide(dense_product(h, h))
+            cross = cross + _wide(dense_product(h, residual.T))
+        diagonal = gram.diagonal()
+        diagonal += RIDGE * (diagonal + 10 * diagonal.median()) + 1e-12
+        change = _like(torch.cholesky_solve(cross, torch.linalg.cholesky(gram)).T, prior)
+        weight = prior + change[:, : prior.shape[1]]
+        return Projection(weight.contiguous(), change[:, -1].clone() if biased else None)
 
     down = best_down(few, torch.zeros_like(start.down.weight))
     rates = dict.fromkeys([*first, *(value or ())], RATE / math.sqrt(x.shape[1]))
@@ -95,8 +111,11 @@ def fit_block(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / 20, 1 - step / steps)
     )
-    errors, price = [], 0.0
-    for batch in _batches(len(x), steps, generator):
+    epochs = math.ceil(steps * BATCH / len(x))
+    order = torch.cat([torch.randperm(len(x), generator=generator) for _ in range(epochs)])
+    errors = []
+    price = 0.0
+    for batch in order.split(BATCH)[:steps]:
         with torch.enable_grad():
             z, h = activations(x[batch])
             error = importance[batch] @ (_apply(down, h) - y[batch]).square().sum(1)
@@ -113,9 +132,11 @@ def fit_block(
 
     with torch.no_grad():
         down = best_down(torch.arange(len(x), device=x.device), down.weight)
-        back = _inverse(outward)
+        back = _inverse(metric_root)
         down = Projection(back @ down.weight, None if down.bias is None else back @ down.bias)
-        return Fitted(Matrices(inward.leave(first), down, value and inward.leave(value)), errors)
+        return Fitted(
+            Matrices(whitening.leave(first), down, value and whitening.leave(value)), errors
+        )
 
 
 def try_device(device: torch.device) -> None:
@@ -124,12 +145,6 @@ def try_device(device: torch.device) -> None:
     toy = Projection(x[:8], x[8])
     examples = Examples(x, x, x.new_ones(len(x)), x.T @ x)
     fit_block(Matrices(toy, toy, toy), examples, power=2, zeros=0.5, steps=1)
-
-
-def _batches(tokens: int, steps: int, generator: torch.Generator) -> list[Tensor]:
-    laps = math.ceil(steps * BATCH / tokens)
-    order = torch.cat([torch.randperm(tokens, generator=generator) for _ in range(laps)])
-    return list(order.split(BATCH)[:steps])
 
 
 def _wide(tensor: Tensor) -> Tensor:
@@ -152,49 +167,28 @@ def _root(matrix: Tensor, power: float) -> Tensor:
     return _like(vectors * values**power @ vectors.T, matrix)
 
 
-class _Basis(NamedTuple):
-    """The coordinates `(x - centre) @ turn`."""
+class _Whitening:
+    """The coordinates `(x - centre) @ matrix`, in which the inputs are about white."""
 
-    centre: Tensor
-    turn: Tensor
-
-    @classmethod
-    def white(cls, x: Tensor, centred: bool) -> "_Basis":
-        centre = x.mean(0) * centred  # only a bias can undo a shift
-        turn = _root((x - centre).T @ (x - centre), -0.5)
-        return cls(centre, turn / ((x - centre) @ turn).square().mean().sqrt())
+    def __init__(self, x: Tensor, centred: bool) -> None:
+        self.centre = x.mean(0) * centred  # only a bias can undo a shift
+        x = x - self.centre
+        matrix = _root(x.T @ x, -0.5)
+        self.matrix = matrix / (x @ matrix).square().mean().sqrt()
 
     def apply(self, x: Tensor) -> Tensor:
-        return dense_product(x - self.centre, self.turn)
+        return dense_product(x - self.centre, self.matrix)
 
     def enter(self, old: Projection, x: Tensor) -> Projection:
         """The same neurons in these coordinates, each scaled to a deviation of 1 on `x`."""
-        weight = old.weight @ _inverse(self.turn)
+        weight = old.weight @ _inverse(self.matrix)
         size = dense_product(x[:CHUNK], weight).std(0).clamp(min=1e-12)
         bias = None if old.bias is None else (old.bias + old.weight @ self.centre) / size
         return Projection((weight / size[:, None]).contiguous(), bias)
 
     def leave(self, new: Projection) -> Projection:
-        weight = new.weight @ self.turn
+        weight = new.weight @ self.matrix
         return Projection(weight, None if new.bias is None else new.bias - weight @ self.centre)
-
-
-def _least_squares(
-    parts: Iterator[tuple[Tensor, Tensor, Tensor]], prior: Tensor, biased: bool
-) -> Projection:
-    """The best projection from `h` to `y`. A neuron that seldom fires stays near its `prior`."""
-    gram: Any = 0
-    cross: Any = 0
-    for h, y, importance in parts:
-        root = importance.sqrt()[:, None]
-        rest = (y - dense_product(h, prior)) * root
-        h = (torch.cat([h * root, root], dim=1) if biased else h * root).T.contiguous()
-        gram = gram + _wide(dense_product(h, h))
-        cross = cross + _wide(dense_product(h, rest.T))
-    gram.diagonal().add_(RIDGE * (gram.diagonal() + 10 * gram.diagonal().median()) + 1e-12)
-    change = _like(torch.cholesky_solve(cross, torch.linalg.cholesky(gram)).T, prior)
-    weight = (prior + change[:, : prior.shape[1]]).contiguous()
-    return Projection(weight, change[:, -1].clone() if biased else None)
 
 
 class _Product(torch.autograd.Function):

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 from torch import Tensor
@@ -15,24 +14,27 @@ FORMAT = {"format": "squared-relu relufy piece", "version": "1"}
 METHOD = "0.1.0"  # the release in which the fit last changed
 
 
-def digest(*things: Any) -> str:
+def digest(*things: object) -> str:
     sums = hashlib.sha256()
     for thing in things:
-        is_tensor = isinstance(thing, Tensor)
-        sums.update(thing.contiguous().numpy(force=True) if is_tensor else repr(thing).encode())
+        if isinstance(thing, Tensor):
+            sums.update(thing.contiguous().numpy(force=True).data)
+        else:
+            sums.update(repr(thing).encode())
     return sums.hexdigest()[:24]
 
 
 class Saved:
-    """The pieces that belong to one model. With no `folder`, nothing is kept."""
+    """The pieces of one `model`: its settings and its weights. With no `folder`, none is kept."""
 
-    def __init__(self, folder: Path | None = None, model: Any = None) -> None:
-        self.folder, self.reused = folder, 0
-        if folder:
-            settings = model.config.to_json_string()
-            self.model = digest(FORMAT, METHOD, settings, *model.state_dict().values())
+    def __init__(self, folder: Path | None = None, *model: object) -> None:
+        self.folder = folder
+        self.model = digest(FORMAT, METHOD, *model)
+        self.reused = 0
 
-    def piece(self, compute: Callable[[], list[Tensor]], name: str, *inputs: Any) -> list[Tensor]:
+    def piece(
+        self, compute: Callable[[], list[Tensor]], name: str, *inputs: object
+    ) -> list[Tensor]:
         """What `compute()` returns, or what it returned before for the same `inputs`."""
         if not self.folder:
             return compute()

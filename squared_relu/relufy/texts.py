@@ -1,8 +1,10 @@
 """The tokens that a conversion is fitted to, and the texts that it is judged on."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +13,9 @@ from torch import Tensor
 from ..files import InputError, our_text
 from ..zeros import track_sparsity
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
 PASSAGE = 128  # tokens in one sample
 AT_ONCE = 128  # samples
 WINDOW = 1024  # the most tokens that a fit or a judgement sees together
@@ -18,38 +23,42 @@ FEWEST = 20 * WINDOW  # in a text to fit to
 _CACHES = ("cache", "past_key_values")  # its name in newer and in older transformers
 
 
-def context(config: Any) -> int:
+def context(config: PreTrainedConfig) -> int:
     return min(getattr(config, "max_position_embeddings", None) or WINDOW, WINDOW)
 
 
-def opening(tokenizer: Any) -> list[int]:
+def opening(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     """What the tokenizer puts before every text."""
     return [i for i in tokenizer("a")["input_ids"][:1] if i == tokenizer.bos_token_id]
 
 
 @torch.no_grad()
-def sample(model: Any, tokenizer: Any, count: int, seed: int) -> list[Tensor]:
+def sample(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, count: int, seed: int
+) -> list[Tensor]:
     """Passages that the model writes. Each starts at a random token, for variety.
 
     A chat model begins every other batch as a user's turn, so that the fit sees its format.
     """
-    generator, start = torch.Generator().manual_seed(seed), opening(tokenizer)
+    generator = torch.Generator().manual_seed(seed)
+    start = opening(tokenizer)
     if tokenizer.chat_template and seed % 2:
         chat = tokenizer.apply_chat_template([{"role": "user", "content": "\0"}], tokenize=False)
-        start = tokenizer.encode(chat.partition("\0")[0], add_special_tokens=False)[: PASSAGE // 2]
+        start = encode(chat.partition("\0")[0], tokenizer)[: PASSAGE // 2]
     words = min(len(tokenizer), model.config.vocab_size)
-    first = torch.randint(words, (count, 1), generator=generator)
-    pieces = [torch.cat([torch.tensor(start, dtype=torch.long).expand(count, -1), first], dim=1)]
-    cache: dict[str, Any] = {}
-    for _ in range(min(PASSAGE, context(model.config)) - pieces[0].shape[1]):
-        out = model(pieces[-1].to(model.device), use_cache=True, **cache)
-        cache = {name: kept for name, kept in out.items() if name in _CACHES}
+    firsts = torch.randint(words, (count,), generator=generator)
+    passages = fresh = torch.tensor([[*start, first] for first in firsts.tolist()])
+    kv_cache: dict[str, object] = {}
+    for step in range(min(PASSAGE, context(model.config)) - passages.shape[1]):
+        out = model(fresh.to(model.device), use_cache=True, **kv_cache)
+        kv_cache = {name: kept for name, kept in out.items() if name in _CACHES}
         logits = out.logits[:, -1]
-        if len(pieces) > 2:  # a small model can get stuck on one token, such as a line's end
-            stuck = (pieces[-1] == pieces[-2])[:, 0]
-            logits[stuck, pieces[-1][stuck, 0]] = -math.inf
-        pieces.append(draw(logits, generator).cpu())
-    return [passage.clone() for passage in torch.cat(pieces, dim=1)]
+        if step >= 2:  # a small model can get stuck on one token, such as a line's end
+            stuck = passages[:, -1] == passages[:, -2]
+            logits[stuck, passages[stuck, -1]] = -math.inf
+        fresh = draw(logits, generator).cpu()
+        passages = torch.cat([passages, fresh], dim=1)
+    return [passage.clone() for passage in passages]
 
 
 def draw(logits: Tensor, generator: torch.Generator) -> Tensor:
@@ -59,10 +68,11 @@ def draw(logits: Tensor, generator: torch.Generator) -> Tensor:
     return torch.searchsorted(sums, luck).clamp_(max=sums.shape[1] - 1)
 
 
-def split(text: str, tokenizer: Any, most: int) -> tuple[Tensor, list[int]]:
+def split(text: str, tokenizer: PreTrainedTokenizerBase, most: int) -> tuple[Tensor, list[int]]:
     """Up to `most` tokens from all over a user's text, and some from its last tenth to judge on."""
     text = text.rstrip() + "\n"
-    cut, step = len(text) * 9 // 10, 8 * WINDOW  # in characters
+    cut = len(text) * 9 // 10
+    step = 8 * WINDOW  # in characters
     starts = torch.randperm(math.ceil(cut / step), generator=torch.Generator().manual_seed(0))
     ids: list[int] = []
     for start in (starts * step).tolist():
@@ -76,11 +86,11 @@ def split(text: str, tokenizer: Any, most: int) -> tuple[Tensor, list[int]]:
     return torch.tensor(ids[:most]), encode(text[cut:].lstrip("\n")[: 2 * step], tokenizer)
 
 
-def encode(text: str, tokenizer: Any) -> list[int]:
+def encode(text: str, tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
 
-def check_known(ids: Tensor, model: Any) -> None:
+def check_known(ids: Tensor, model: PreTrainedModel) -> None:
     if ids.max() >= len(model.get_input_embeddings().weight):
         raise InputError("the tokenizer has tokens that the model lacks; are they a pair?")
 
@@ -90,12 +100,13 @@ def batches(ids: Tensor, start: list[int], longest: int) -> list[Tensor]:
     found = []
     for number, part in enumerate(ids[: len(ids) // longest * longest].split(longest)):
         length = math.gcd(longest, (longest, PASSAGE, longest, PASSAGE // 4)[number % 4])
-        found.append(part.view(-1, length if length > 3 else longest).clone())
-        found[-1][:, : len(start)] = torch.tensor(start, dtype=torch.long)
+        batch = part.view(-1, length if length > 3 else longest).clone()
+        batch[:, : len(start)] = ids.new_tensor(start)
+        found.append(batch)
     return found
 
 
-def held_out(tokenizer: Any) -> dict[str, list[int]]:
+def held_out(tokenizer: PreTrainedTokenizerBase) -> dict[str, list[int]]:
     """Three kinds of text, written for this book, which no fit sees."""
     texts = {
         "prose": our_text("passage") + our_text("sentences"),
@@ -113,11 +124,12 @@ class Score:
 
 
 @torch.no_grad()
-def score(model: Any, ids: list[int], start: list[int]) -> Score:
+def score(model: PreTrainedModel, ids: list[int], start: list[int]) -> Score:
     if len(ids) < 2:
         raise InputError("a text to judge on, such as the last tenth of --text, has too few tokens")
     check_known(torch.tensor(ids), model)
-    total, count, step = 0.0, 0, context(model.config) - len(start)
+    step = context(model.config) - len(start)
+    total, count = 0.0, 0
     with track_sparsity(model) as tracker:
         for first in range(0, len(ids), step):
             window = torch.tensor(start + ids[first : first + step], device=model.device)
@@ -127,9 +139,11 @@ def score(model: Any, ids: list[int], start: list[int]) -> Score:
     return Score(count, total / count, list(tracker.zeros.values()))
 
 
-def scores(model: Any, tokenizer: Any, texts: dict[str, list[int]]) -> dict[str, Score]:
+def scores(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: dict[str, list[int]]
+) -> dict[str, Score]:
     return {kind: score(model, ids, opening(tokenizer)) for kind, ids in texts.items()}
 
 
-def as_json(found: dict[str, Score]) -> dict[str, Any]:
+def as_json(found: dict[str, Score]) -> dict[str, object]:
     return {kind: asdict(each) for kind, each in found.items()}

@@ -3,10 +3,9 @@
 import math
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +14,13 @@ from torch.compiler import is_dynamo_compiling
 from ..finding import activation_of, find_blocks, has_dropout, stacked_experts
 from ..layers import sizes
 from . import dropout, padding
-from .counts import Counts, repeated, unseen
+from .counts import Counts, repeated, unless_repeated, unseen
+from .padding import Arguments, Call
 
 _UNFITTED = (
-    "the mask does not show which of its tokens are padding. Set tracker.mask to a flat mask, in "
-    "the order of the block's tokens, or run them without padding"
+    "it cannot tell its tokens from padding. Set tracker.mask to a flat mask, in the order of the "
+    "block's tokens, or run them without padding. Experts that are given rows of zeros are never "
+    "counted"
 )
 
 
@@ -28,12 +29,13 @@ def sparsity(h: Tensor, *, mask: Tensor | None = None) -> float:
 
     `mask` has the shape `h.shape[:-1]`, and is true or non-zero for the tokens that count.
     """
-    if mask is not None and mask.shape != h.shape[:-1]:
-        raise ValueError(
-            f"mask should have shape {tuple(h.shape[:-1])}, one entry for each token, "
-            f"not {tuple(mask.shape)}"
-        )
-    h = h if mask is None else h[mask.to(h.device) != 0]
+    if mask is not None:
+        if mask.shape != h.shape[:-1]:
+            raise ValueError(
+                f"mask should have shape {tuple(h.shape[:-1])}, one entry for each token, "
+                f"not {tuple(mask.shape)}"
+            )
+        h = h[mask.to(h.device) != 0]
     if not h.numel():
         raise ValueError("there are no activations to count: h is empty, or mask keeps no token")
     return (h.numel() - int(h.count_nonzero())) / h.numel()
@@ -51,11 +53,11 @@ class SparsityTracker:
     flat mask, in the order of the block's tokens.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, penalty: bool = False) -> None:
         self.mask: Tensor | None = None
         self._blocks: list[Counts] = []
         self._calls = padding.Calls()
-        self._weighs = False
+        self._weighs = penalty
 
     @property
     def zeros(self) -> dict[str, float]:
@@ -115,79 +117,67 @@ class SparsityTracker:
             )
         return [block for block in self._blocks if block.total]
 
-    def _mask_in(self, stack: nn.Module) -> Tensor | None:
-        call = self._calls.running.get(stack)
-        if call and call.mask is not None and (call.decodes or self.mask is None):
-            return call.mask
-        return None if self.mask is None else torch.as_tensor(self.mask) != 0
+    def _real(self, x: Tensor, padded: bool = True) -> tuple[Tensor, Tensor | bool]:
+        """Which rows of `x` are real tokens, as a flat mask, and whether that is in doubt."""
+        call = self._calls.innermost()
+        mask = call.mask if call.overrides or self.mask is None else self.mask
+        if mask is None or not padded:
+            return x.new_ones(x.shape[:-1].numel(), dtype=torch.bool), False
+        mask = torch.as_tensor(mask, device=x.device) != 0
+        return padding.fit(mask, x.shape[:-1], call.batch_first)
 
     def _see(
         self,
         block: Counts,
-        place: padding.Place,
         module: nn.Module,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        *output: Any,
+        args: tuple[object, ...],
+        kwargs: Arguments,
+        *output: object,
     ) -> None:
         """Count what enters a down projection, or what leaves stacked experts' activation."""
         h = next(iter((*output, *args, *kwargs.values())), None)
-        if not isinstance(h, Tensor) or repeated() or self._calls.routing == "padded":
+        if not isinstance(h, Tensor) or repeated() or self._calls.innermost().counted:
             return
         h = dropout.undo(h) if block.has_dropout else h
         if h is None:
             block.leave_out("in training, dropout is not its last step before the down projection")
             return
         with unseen():
-            mask = None if self._calls.routing or h.is_nested else self._mask_in(place.stack)
-            h = torch.cat(h.unbind()) if h.is_nested else h
-            tokens = h.shape[:-1]
-            keep = h.new_ones(tokens.numel(), dtype=torch.bool)
-            if mask is not None:
-                keep, doubt = padding.fit(mask.to(h.device), tokens, place, routed=bool(output))
-                block.leave_out(_UNFITTED, doubt)
-            empty = None if self._calls.routing else self._calls.empty_slots
-            if empty is not None and (output or mask is None):
-                keep = keep & ~empty
-                block.leave_out("it is given rows of zeros, which are not tokens", empty)
+            padded = not h.is_nested
+            h = h if padded else torch.cat(h.unbind())
+            keep, doubt = self._real(h, padded)
+            block.leave_out(_UNFITTED, doubt)
+            if is_dynamo_compiling():
+                keep = unless_repeated(keep)
             h = h.reshape(len(keep), h.shape[-1])
             block.count(h, keep)
             if self._weighs:
                 block.weigh(h, keep, module.training)
 
-    def _route(self, place: padding.Place, experts: nn.Module, args: tuple[Any, ...]) -> None:
-        if repeated() or not args or not isinstance(args[0], Tensor):
-            return
-        with unseen():
-            self._calls.empty_slots = ~args[0].any(dim=-1).all()
-            self._run_unpadded(place, experts, args)
-
-    def _run_unpadded(
-        self, place: padding.Place, experts: nn.Module, args: tuple[Any, ...]
-    ) -> None:
+    def _route(self, experts: nn.Module, args: tuple[object, ...], kwargs: Arguments) -> None:
         """An expert cannot tell which of its tokens are padding. So run and count them without."""
-        mask = self._mask_in(place.stack)
-        if is_dynamo_compiling() or mask is None or mask.all():
+        given = [*args, *kwargs.values()]
+        tensors = [each for each in given if isinstance(each, Tensor)]
+        if repeated() or not tensors:
             return
-        if not all(isinstance(a, Tensor) and a.shape[:1] == (mask.numel(),) for a in args):
-            return
-        orders = padding.orders(mask, args[0].shape[:1], place.batch_first)
-        if len(orders) != 1:
-            return
-        keep, device = orders[0], args[0].device
-        self._calls.routing = "real"
-        with (
-            torch.set_grad_enabled(self._weighs and torch.is_grad_enabled()),
-            torch.random.fork_rng(
-                [] if device.type == "cpu" else [device], device_type=device.type
-            ),
-        ):
-            if keep.any():
-                experts.forward(*(a[keep.to(device)] for a in args))
-        self._calls.routing = "padded"
-
-    def _routed(self, *_: object) -> None:
-        self._calls.routing, self._calls.empty_slots = None, None
+        x, running = tensors[0], self._calls.running
+        with unseen():
+            self._calls.leave(experts)  # Ctrl-C leaves calls behind
+            keep, doubt = self._real(x)
+            rows = [each for each in tensors if each.shape[:1] == keep.shape]
+            can_run = not kwargs and len(rows) == len(args) and not is_dynamo_compiling()
+            if not can_run or doubt or keep.all():
+                all_real = keep.all() & x.any(dim=-1).all()  # a row of zeros is an empty slot
+                running[experts] = Call({}, all_real, overrides=True)
+                return
+            running[experts] = Call({}, mask=None, overrides=True)
+            with (
+                torch.set_grad_enabled(self._weighs and torch.is_grad_enabled()),
+                torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type),
+            ):
+                if keep.any():
+                    experts.forward(*(each[keep] for each in rows))
+            running[experts] = Call({}, counted=True)
 
 
 class _Hook(partial[None]):
@@ -195,11 +185,11 @@ class _Hook(partial[None]):
 
     only_looks = True  # so a fused block can call it, and stay fused
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return partial, (_unhook,)
 
 
-def _unhook(module: nn.Module, *_: Any) -> None:
+def _unhook(module: nn.Module, *_: object) -> None:
     for hooks in module._forward_pre_hooks, module._forward_hooks:
         for key in [key for key, hook in hooks.items() if getattr(hook, "func", 0) is _unhook]:
             del hooks[key]
@@ -226,37 +216,39 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
     kind = type(model).__name__
     if not blocks and not stacked:
         raise ValueError(f"{kind} has no feed-forward block")
-    tracker, stacks = SparsityTracker(), padding.stacks(model)
-    tracker._weighs = penalty
-
-    def place(name: str) -> padding.Place:
-        while name not in stacks:
-            name = name.rpartition(".")[0]
-        return padding.Place(stacks[name], padding.batch_first(stacks[name]))
+    tracker = SparsityTracker(penalty)
+    calls = tracker._calls
 
     with ExitStack() as hooks:
 
-        def before(module: nn.Module, *hook: Any, with_kwargs: bool = True) -> None:
-            handle = module.register_forward_pre_hook(_Hook(*hook), with_kwargs=with_kwargs)
+        def before(module: nn.Module, hook: Callable[..., None], *args: object) -> None:
+            handle = module.register_forward_pre_hook(_Hook(hook, *args), with_kwargs=True)
             hooks.enter_context(handle)
 
-        def after(module: nn.Module, *hook: Any) -> None:
-            handle = module.register_forward_hook(_Hook(*hook), with_kwargs=True, always_call=True)
+        def after(module: nn.Module, hook: Callable[..., None], *args: object) -> None:
+            hook = _Hook(hook, *args)
+            handle = module.register_forward_hook(hook, with_kwargs=True, always_call=True)
             hooks.enter_context(handle)
 
-        for name, stack in stacks.items():
-            caller = place(name.rpartition(".")[0]).stack if name else None
-            if padding.may_be_told(stack):
-                before(stack, tracker._calls.enter, stack, caller, padding.parameters(stack))
-                after(stack, tracker._calls.leave, stack)
+        def add(name: str, module: nn.Module, neurons: int) -> Counts:
+            _recompile(module, OrderedDict)
+            hooks.callback(_recompile, module, dict)
+            tracker._blocks.append(Counts(name, module, neurons))
+            return tracker._blocks[-1]
+
+        for name, module in model.named_modules():
+            if name in stacked or name.rpartition(".")[2] == "experts":
+                before(module, tracker._route)
+                after(module, calls.leave)
+            elif padding.is_given_tokens(module, outermost=module is model):
+                before(module, calls.enter, padding.parameters(module), module is model)
+                after(module, calls.leave)
         for block in blocks:
             neurons, _ = sizes(block.down) or (0, 0)
-            counts = Counts(block.name or kind, block.down, neurons)
+            counts = add(block.name or kind, block.down, neurons)
             counts.signed = not block.power or block.gate is not None
             counts.has_dropout = has_dropout(block)
-            tracker._blocks.append(counts)
-            before(block.down, tracker._see, counts, place(block.name))
-            hooks.enter_context(_recompiled(block.down))
+            before(block.down, tracker._see, counts)
             if counts.has_dropout:
                 for projection in {block.up, block.gate or block.up}:
                     after(projection, dropout.watch, neurons)
@@ -264,16 +256,11 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
                 after(block.owner, dropout.stop)  # in case of an error
         hooks.callback(dropout.stop)
         for name, experts in stacked.items():
-            tracker._blocks.append(counts := Counts(name, experts, neurons=0))
-            hooks.enter_context(_recompiled(experts))
+            counts = add(name, experts, neurons=0)
             if activation := activation_of(experts):
-                after(activation, tracker._see, counts, place(name))
+                after(activation, tracker._see, counts)
             else:
                 counts.leave_out("its activation is not a module")
-        for name, module in model.named_modules():
-            if name in stacked or name.rpartition(".")[2] == "experts":
-                before(module, tracker._route, place(name), with_kwargs=False)
-                after(module, tracker._routed)
         yield tracker
     if not tracker._counted() and not any(block.calls for block in tracker._blocks):
         warnings.warn(
@@ -281,13 +268,7 @@ def track_sparsity(model: nn.Module, *, penalty: bool = False) -> Iterator[Spars
         )
 
 
-@contextmanager
-def _recompiled(module: Any) -> Iterator[None]:
+def _recompile(module: nn.Module, dictionary: type[dict]) -> None:
     """`torch.compile` does not notice a new hook. It does notice another type of dictionary."""
     for part in module.modules():
-        part._parameters = OrderedDict(part._parameters)
-    try:
-        yield
-    finally:
-        for part in module.modules():
-            part._parameters = dict(part._parameters)
+        part._parameters = dictionary(part._parameters)

@@ -32,10 +32,8 @@ class Counts:
 
     def count(self, h: Tensor, keep: Tensor) -> None:
         """`h` is (tokens, neurons), and `keep` is true for the tokens that count."""
-        keep = _unless_repeated(keep)
         fired = (h.bool() & keep[:, None]).sum(dim=0, dtype=torch.int32).to(self.fired.device)
-        tokens = keep.sum().to(self.fired.device)
-        self.calls.add_(1)
+        tokens = keep.sum().to(self.fired)
         self.tokens.add_(tokens)
         self.total.add_(tokens * len(fired))
         self.zeros.add_(tokens * len(fired) - fired.sum())
@@ -43,6 +41,7 @@ class Counts:
             self.fired.add_(fired)
 
     def leave_out(self, why: str, when: Tensor | bool = True) -> None:
+        """Note a call, and warn `when` it cannot be counted."""
         self.calls.add_(1)
         if is_dynamo_compiling():  # which cannot warn, so the tracker does when it is read
             self.missed.add_(torch.as_tensor(when).to(self.missed))
@@ -53,7 +52,7 @@ class Counts:
         """`abs` would keep a tensor for the backward pass, so it waits until the block is over."""
         if torch.is_grad_enabled():
             h = h if self.signed else _mean(h)[:, None]
-            self._weighed.append((h, _unless_repeated(keep)))
+            self._weighed.append((h, keep))
         elif training:
             self._weighed.append(None)
 
@@ -83,17 +82,13 @@ def repeated() -> bool:
     return torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active()
 
 
-def _unless_repeated(keep: Tensor) -> Tensor:
-    return _ask_at_run_time(keep) if is_dynamo_compiling() else keep
-
-
 @torch.library.custom_op("squared_relu::unless_repeated", mutates_args=())
-def _ask_at_run_time(keep: Tensor) -> Tensor:
+def unless_repeated(keep: Tensor) -> Tensor:
     """A compiled graph is the same when checkpointing runs it again, save inside an operator."""
     return keep & (not repeated())
 
 
-_ask_at_run_time.register_fake(lambda keep: torch.empty_like(keep))
+unless_repeated.register_fake(lambda keep: torch.empty_like(keep))
 
 
 @contextmanager

@@ -23,21 +23,20 @@ class _Watcher(TorchFunctionMode):
         self.after: Tensor | None = None
 
     def __torch_function__(
-        self, op: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, op: Callable[..., Tensor], types: object, args: Any = (), kwargs: Any = None
+    ) -> Tensor:
         kwargs = kwargs or {}
         drops = op in _DROPOUTS and kwargs.get("training", True) and kwargs.get("p", 1) > 0
-        if drops and args and args[0].shape[-1] in self.widths:
-            if self.before is not None:  # a second dropout, which we cannot undo
-                self.after = None
-                return op(*args, **kwargs)
+        drops = drops and args and args[0].shape[-1] in self.widths
+        first = drops and self.before is None
+        if first:
             with unseen():
                 self.before = args[0].clone()  # dropout may work in place
-            self.after = op(*args, **kwargs)
-            return self.after
         result = op(*args, **kwargs)
-        if op in _CASTS and args[0] is self.after:
+        if first or (op in _CASTS and args[0] is self.after):
             self.after = result
+        elif drops:  # for a second time, which we cannot undo
+            self.after = None
         return result
 
 

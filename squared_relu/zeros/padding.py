@@ -10,178 +10,181 @@ from torch import Tensor, nn
 
 IGNORED = -100  # the label of a token that is no part of the loss
 _LAYERS = nn.TransformerEncoderLayer, nn.TransformerDecoderLayer
-_INPUTS = {"input_ids", "pixel_values"}
-_READ = {*_INPUTS, "inputs_embeds", "encoder_hidden_states", "cache", "past_key_values"}
-_READ |= {"attention_mask", "decoder_attention_mask", "labels"}
-_READ |= {"src_key_padding_mask", "tgt_key_padding_mask"}
 _TIME_FIRST = ".modeling_fsmt", ".modeling_xlnet"  # unlike the rest of transformers
+_INPUTS = {"input_ids", "pixel_values"}
+_READ = _INPUTS | {
+    "inputs_embeds",
+    "labels",
+    "attention_mask",
+    "decoder_attention_mask",
+    "src_key_padding_mask",
+    "tgt_key_padding_mask",
+    "encoder_hidden_states",
+    "cache",
+    "past_key_values",
+}
 
 Arguments = dict[str, Any]
-
-
-class Place(NamedTuple):
-    """Where a block is."""
-
-    stack: nn.Module  # the innermost module around it that is given tokens
-    batch_first: bool | None
 
 
 class Call(NamedTuple):
     """A call, now in progress, to a module that is given tokens."""
 
     given: Arguments
-    mask: Tensor | None  # (batch, time), true for real tokens
-    decodes: bool  # whether it attends to an encoder, whose tokens are not its own
+    mask: Tensor | None = None  # true for real tokens; a scalar says only whether all are real
+    overrides: bool = False  # whether the mask comes before the one that the user has set
+    batch_first: bool | None = None  # None if we cannot know
+    counted: bool = False  # whether its tokens have been counted already
 
 
 class Calls(threading.local):
-    """The calls in this thread. `nn.DataParallel` runs the same hooks in several."""
+    """The calls in this thread, innermost last. `nn.DataParallel` runs the hooks in several."""
 
     def __init__(self) -> None:
         self.running: dict[nn.Module, Call] = {}
-        self.routing: str | None = None  # whether experts run on "real" tokens, or "padded" ones
-        self.empty_slots: Tensor | None = None  # whether they were given any row of zeros
+
+    def innermost(self) -> Call:
+        calls = list(self.running.values())
+        return calls[-1] if calls else Call({})
 
     def enter(
         self,
-        stack: nn.Module,
-        caller: nn.Module | None,
         names: list[str],
-        _: nn.Module,
-        args: tuple[Any, ...],
+        outermost: bool,
+        module: nn.Module,
+        args: tuple[object, ...],
         kwargs: Arguments,
     ) -> None:
-        outer = self.running[caller].given if caller in self.running else {}
-        handed = ["labels", "decoder_attention_mask", "settings"]
-        given = dict(zip(names, args, strict=False)) | kwargs
-        given = {name: given[name] for name in given if name in _READ and given[name] is not None}
-        decodes = "encoder_hidden_states" in given or isinstance(stack, nn.TransformerDecoderLayer)
-        if "input_ids" in given and given["input_ids"] is outer.get("input_ids") and not decodes:
-            handed.append("attention_mask")
-        settings = getattr(stack, "generation_config", None) or getattr(stack, "config", None)
-        given = {"settings": settings} | {k: outer[k] for k in handed if k in outer} | given
-        try:
-            mask = _unmasked(given) if isinstance(stack, _LAYERS) else _real_tokens(given, decodes)
-        except Exception:  # such as flex attention's mask, which is no tensor
-            mask = torch.zeros(1, 1, 1, dtype=torch.bool)  # this fits no block
-        self.running[stack] = Call(given, mask, decodes)
+        """Read the mask from a module's arguments. `names` are those of its parameters."""
+        self.leave(module)  # Ctrl-C leaves calls behind
+        if outermost:
+            self.running.clear()
+        own = dict(zip(names, args, strict=False)) | kwargs
+        own = {name: own[name] for name in own if name in _READ and own[name] is not None}
+        decodes = "encoder_hidden_states" in own or isinstance(module, nn.TransformerDecoderLayer)
 
-    def leave(self, stack: nn.Module, *_: object) -> None:
-        self.running.pop(stack, None)
+        # A model does not hand its parts all that they need to find the padding.
+        outer = self.innermost().given
+        inherited = ["labels", "decoder_attention_mask", "config"]
+        if "input_ids" in own and own["input_ids"] is outer.get("input_ids") and not decodes:
+            inherited.append("attention_mask")
+        config = getattr(module, "generation_config", None) or getattr(module, "config", None)
+        given = {"config": config} | {key: outer[key] for key in inherited if key in outer} | own
 
+        if isinstance(module, _LAYERS):  # whose masks mark the padding
+            pads = given.get("src_key_padding_mask", given.get("tgt_key_padding_mask"))
+            mask = None if pads is None else pads == 0
+            batch_first = getattr(module.self_attn, "batch_first", None)
+        else:
+            try:
+                mask = _real_tokens(given, decodes)
+            except Exception:  # such as flex attention's mask, which is no tensor
+                mask = torch.tensor(False)
+            source = type(module).forward.__module__
+            known = source.startswith("transformers.")
+            batch_first = not source.endswith(_TIME_FIRST) if known else None
+        self.running[module] = Call(given, mask, decodes and mask is not None, batch_first)
 
-def stacks(model: nn.Module) -> dict[str, nn.Module]:
-    """The model, and each part that is given tokens, such as an encoder or a decoder."""
-    return {
-        name: part
-        for name, part in model.named_modules()
-        if part is model or isinstance(part, _LAYERS) or _INPUTS & {*parameters(part)}
-    }
-
-
-def may_be_told(stack: nn.Module) -> bool:
-    """A needless hook would reorder a compiled graph's inputs, which checkpointing compares."""
-    return bool({*_READ, "kwargs"} & {*parameters(stack)})
+    def leave(self, module: nn.Module, *_: object) -> None:
+        self.running.pop(module, None)
 
 
 def parameters(module: nn.Module) -> list[str]:
     return list(inspect.signature(type(module).forward).parameters)[1:]
 
 
-def batch_first(stack: nn.Module) -> bool | None:
-    """Whether the batch is the first axis in a stack's blocks, or None if we cannot know."""
-    if isinstance(stack, _LAYERS):
-        return getattr(stack.self_attn, "batch_first", None)
-    source = type(stack).forward.__module__
-    return not source.endswith(_TIME_FIRST) if source.startswith("transformers.") else None
+def is_given_tokens(module: nn.Module, outermost: bool) -> bool:
+    """Whether it is a whole model, or a part such as an encoder, whose arguments may hold a mask.
+
+    A needless hook would reorder a compiled graph's inputs, which checkpointing compares.
+    """
+    telling = {*_READ, "kwargs"} if outermost or isinstance(module, _LAYERS) else _INPUTS
+    return not telling.isdisjoint(parameters(module))
 
 
-def fit(
-    mask: Tensor, tokens: torch.Size, place: Place, routed: bool
-) -> tuple[Tensor, Tensor | bool]:
-    """Which of a block's tokens count, and whether that is in doubt. If so, none does."""
-    found = [] if routed else orders(mask, tokens, place.batch_first)
-    if len(found) == 1:
-        return found[0], False
-    if found:
-        doubt = (found[0] != found[1]).any()
-        return found[0] & ~doubt, doubt
-    doubt = ~mask.all()
-    if place.batch_first and not routed and len(tokens) == 2:
-        doubt |= tokens.numel() > mask.numel()  # the model has added padding of its own
-    return ~doubt.expand(tokens.numel()), doubt
+def fit(mask: Tensor, shape: torch.Size, batch_first: bool | None) -> tuple[Tensor, Tensor | bool]:
+    """The flat mask for a block's tokens of this shape, and whether it is in doubt.
 
-
-def orders(mask: Tensor, tokens: torch.Size, batch_first: bool | None) -> list[Tensor]:
-    """The mask, flat, in each order that a block's tokens of this shape may be in."""
-    flat = tokens in ((mask.numel(),), (1, mask.numel()))
-    if mask.ndim != 2:
-        fits = tokens == mask.shape or (mask.ndim == 1 and tokens.numel() == len(mask))
-        return [mask.flatten()] if fits else []
-    found = [each.flatten() for each in (mask, mask.T) if flat or tokens == each.shape]
-    if len(found) == 2 and batch_first is not None:
-        return found[:1] if batch_first else found[1:]
-    return found
-
-
-def _unmasked(given: Arguments) -> Tensor | None:
-    """The masks of PyTorch's own layers mark the padding."""
-    pads = given.get("src_key_padding_mask", given.get("tgt_key_padding_mask"))
-    return None if pads is None else pads == 0
+    In doubt, it keeps no token.
+    """
+    size = mask.numel()
+    if mask.ndim == 2:
+        flat = shape in ((size,), (1, size))
+        orders = [each.flatten() for each in (mask, mask.T) if flat or shape == each.shape]
+    else:
+        orders = [mask.flatten()] if mask.shape in (shape, (shape.numel(),)) else []
+    if not orders:  # which does not matter if all tokens are real
+        doubt = ~mask.all()
+        if batch_first and len(shape) == 2:
+            doubt |= shape.numel() > size  # the model has added padding of its own
+        return ~doubt.expand(shape.numel()), doubt
+    if batch_first is not None:
+        return orders[0 if batch_first else -1], False
+    doubt = (orders[0] != orders[-1]).any()
+    return orders[0] & ~doubt, doubt
 
 
 def _real_tokens(given: Arguments, decodes: bool) -> Tensor | None:
+    """The mask, (batch, time), that the arguments of a Hugging Face model imply."""
+    ids, config = given.get("input_ids"), given["config"]
+    cache = given.get("cache", given.get("past_key_values"))
     mask = given.get("attention_mask", given.get("decoder_attention_mask") if decodes else None)
     if isinstance(mask, Mapping):  # one for each kind of attention
         mask = next((each for each in mask.values() if each is not None), None)
-    ids, cache = given.get("input_ids"), given.get("cache", given.get("past_key_values"))
-    tokens = given.get("inputs_embeds", ids)
     if mask is not None:
-        mask = _attended(mask, None if tokens is None else tokens.shape[1], cache)
-    elif ids is not None:
-        mask = _before_the_padding(ids, given, decodes)
-    can_end = getattr(given["settings"], "eos_token_id", None) is not None
-    if can_end and cache is not None and ids is not None and ids.shape[1] == 1:
+        mask = _attended(mask, given.get("inputs_embeds", ids), cache)
+    if ids is None:
+        return mask
+    if mask is None:
+        mask = _before_the_padding(ids, given.get("labels"), config, decodes)
+    can_end = getattr(config, "eos_token_id", None) is not None
+    if can_end and cache is not None and ids.shape[1] == 1:
         # `generate` goes on feeding a row that has ended, and does not mask it.
-        ended = _is_among(ids, given, "pad_token_id", "eos_token_id") & (cache.get_seq_length() > 0)
+        ended = _is_token(ids, config, "pad", "eos") & (cache.get_seq_length() > 0)
         return ~ended if mask is None else mask & ~ended
     return mask
 
 
-def _attended(mask: Tensor, time: int | None, cache: Any) -> Tensor:
-    """Of the `time` tokens that are running, those that may attend to themselves."""
+def _attended(mask: Tensor, tokens: Tensor | None, cache: Any) -> Tensor:
+    """Of the tokens that are running, those that may attend to themselves."""
     additive = mask.ndim == 4 and mask.is_floating_point()
     allowed = mask > -1000 if additive else mask != 0
-    allowed = allowed.reshape(len(mask), -1, mask.shape[-1]) if mask.ndim < 4 else allowed[:, 0]
+    allowed = allowed[:, None] if mask.ndim == 2 else allowed
+    allowed = allowed[:, 0] if mask.ndim == 4 else allowed
     _, queries, keys = allowed.shape
-    time = time or (keys if queries == 1 else queries)
+    time = keys if queries == 1 else queries
+    if tokens is not None:
+        time = tokens.shape[1]
     if keys < time:
         raise ValueError("the mask is shorter than the tokens")
     start = torch.tensor(keys - time)
-    if keys > time and cache is not None:  # a static cache has room after the newest tokens
+    if keys > time and cache is not None:  # a static KV cache has room after the newest tokens
         start = torch.as_tensor(cache.get_seq_length()).clamp(max=keys - time)
     rows = torch.arange(time, device=mask.device)
     return allowed.expand(-1, time, -1)[:, rows, start + rows]
 
 
-def _before_the_padding(ids: Tensor, given: Arguments, decodes: bool) -> Tensor | None:
+def _before_the_padding(
+    ids: Tensor, labels: object, config: object, decodes: bool
+) -> Tensor | None:
     """With no mask, padding can be only at the end, where a causal model needs none."""
-    labelled = getattr(given.get("labels"), "shape", None) == ids.shape
-    if not labelled and not decodes:
-        return None
-    words = given["labels"] if labelled else ids
-    if not decodes:  # a prompt is ignored too, and is real
-        pads = (words == IGNORED) & _is_among(ids, given, "pad_token_id", "eos_token_id")
-    else:
-        pads = _is_among(words, given, "pad_token_id") & ~_is_among(words, given, "eos_token_id")
-        pads |= words == IGNORED
-        pads[:, 0] &= labelled  # T5 starts from its pad token
+    if not isinstance(labels, Tensor) or labels.shape != ids.shape:
+        if not decodes:
+            return None
+        labels = ids
+    pads = labels == IGNORED
+    if decodes:
+        pads |= _is_token(labels, config, "pad") & ~_is_token(labels, config, "eos")
+        pads[:, 0] &= labels is not ids  # T5 starts from its pad token
+    else:  # a prompt is ignored too, and is real
+        pads &= _is_token(ids, config, "pad", "eos")
     return (~pads).flip(1).cumsum(1).flip(1) > 0
 
 
-def _is_among(ids: Tensor, given: Arguments, *names: str) -> Tensor:
+def _is_token(ids: Tensor, config: object, *kinds: str) -> Tensor:
     found = torch.zeros_like(ids, dtype=torch.bool)
-    for name in names:
-        if (special := getattr(given["settings"], name, None)) is not None:
+    for kind in kinds:
+        special = getattr(config, f"{kind}_token_id", None)
+        if special is not None:
             found |= torch.isin(ids, ids.new_tensor(special))
     return found

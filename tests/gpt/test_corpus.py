@@ -48,9 +48,3 @@ def test_each_file_is_whole_and_on_one_side_whatever_else_is_installed(tmp_path,
     assert train | held == {b"%d-%d" % (n, n) for n in range(50)}
     more_train, more_held = sides(range(50, 100))
     assert train < more_train and held < more_held
-
-
-def test_each_target_is_the_next_byte():
-    inputs, targets = corpus.windows(torch.arange(10, dtype=torch.uint8), torch.tensor([0, 6]), 3)
-    assert inputs.tolist() == [[0, 1, 2], [6, 7, 8]]
-    assert targets.tolist() == [[1, 2, 3], [7, 8, 9]]
