@@ -349,8 +349,9 @@ def test_padded_labels_give_the_unpadded_figure(kind, pad):
     assert (padded.zeros, padded.tokens) == (alone.zeros, alone.tokens)
 
 
-def test_an_ignored_prompt_is_real_and_ignored_padding_is_not():
-    model, labels = tiny("arcee"), PADDED.where(PADDED != 0, -100)
+@pytest.mark.parametrize("family", ["arcee", "opt"])
+def test_an_ignored_prompt_is_real_and_ignored_padding_is_not(family):
+    model, labels = tiny(family), PADDED.where(PADDED != 0, -100)
     labels[:, 0] = labels[0, -1] = -100
     with track_sparsity(model) as tracker:
         model(PADDED, labels=labels)
@@ -439,6 +440,33 @@ def test_experts_of_ones_own_give_a_figure_only_without_padding():
         tracker.mask = torch.ones(2, 6)
         model(x)
     assert sum(tracker.tokens.values()) == 12
+
+
+def test_experts_that_are_given_their_routes_by_name_give_no_figure_with_padding():
+    def by_name(_, args, __):
+        return args[:1], {"top_k_index": args[1], "top_k_weights": args[2]}
+
+    model = shrunk("nemotron_h")
+    for name, part in model.named_modules():
+        if name.endswith(".experts"):
+            part.register_forward_pre_hook(by_name, with_kwargs=True)
+    with pytest.warns(match="does not count .*experts"), track_sparsity(model) as tracker:
+        model(PADDED, attention_mask=PADDED != 0)
+    assert set(tracker.tokens.values()) == {8}
+
+
+def test_an_interrupted_call_leaves_no_mask_behind():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = tiny("t5")
+    with track_sparsity(model) as tracker:
+        last = model.decoder.final_layer_norm
+        with pytest.raises(KeyboardInterrupt), last.register_forward_hook(interrupt):
+            model(PADDED, PADDED != 0, labels=PADDED.where(PADDED != 0, -100))
+        tracker.reset()
+        model(PADDED + 2, decoder_input_ids=PADDED + 2)
+    assert list(tracker.tokens.values()) == [12, 12]
 
 
 def test_the_penalty_leaves_padding_out_of_routed_experts():

@@ -35,11 +35,12 @@ def load(path: str | Path) -> GPT:
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged, or is not a safetensors file: {error}") from None
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    if FORMAT not in (metadata := header.get("__metadata__") or {}):
+    metadata = header.get("__metadata__") or {}
+    if FORMAT not in metadata:
         raise InputError(f"{path} is a safetensors file, but not a {FORMAT}")
     try:
         about = json.loads(metadata[FORMAT])
-        if (version := about["version"]) == VERSION:
+        if about["version"] == VERSION:
             if any(weight.dtype != torch.float32 for weight in weights.values()):
                 raise ValueError("its weights are not all float32")  # the checksum sees only bytes
             if about["sha256"] != _checksum(about["config"], weights):
@@ -50,8 +51,8 @@ def load(path: str | Path) -> GPT:
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     raise InputError(
-        f"{path} has format version {version!r}, and this release reads version {VERSION}; "
-        "a newer squared-relu may open it"
+        f"{path} has format version {about['version']!r}, and this release reads version "
+        f"{VERSION}; a newer squared-relu may open it"
     )
 
 

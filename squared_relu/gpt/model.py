@@ -29,7 +29,8 @@ class GPTConfig:
         if self.ffn not in KINDS:
             raise InputError(f"unknown kind of block {self.ffn!r}; choose from {', '.join(KINDS)}")
         for name in ("dim", "layers", "heads", "context"):
-            if type(size := getattr(self, name)) is not int or size < 1:
+            size = getattr(self, name)
+            if type(size) is not int or size < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {size!r}")
         if self.dim % self.heads:
             raise InputError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")

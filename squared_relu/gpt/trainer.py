@@ -31,10 +31,12 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         for name, least in {"steps": 1, "batch": 1, "warmup": 0, "l1": 0, "seed": 0}.items():
-            if not least <= (value := getattr(self, name)) < 2**63:
-                raise InputError(f"{name} must be at least {least} and below 2**63, not {value}")
-        for name in ("lr", "clip"):
-            if (value := getattr(self, name)) is not None and not 0 < value < 1e30:
+            if not least <= getattr(self, name) < 2**63:
+                raise InputError(
+                    f"{name} must be at least {least} and below 2**63, not {getattr(self, name)}"
+                )
+        for name, value in ("lr", self.lr), ("clip", self.clip):
+            if value is not None and not 0 < value < 1e30:
                 raise InputError(f"{name} must be above 0 and below 1e30, not {value}")
         if self.optimiser not in ("adamw", "sgd"):
             raise InputError(f"unknown optimiser {self.optimiser!r}; choose adamw or sgd")

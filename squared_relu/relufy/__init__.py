@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 GLIMPSES = 8  # windows on which the cost of an error in each direction is measured
-UNSAVED = Saved()
 
 
 @dataclass(frozen=True)
@@ -68,12 +67,12 @@ def own_samples(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     recipe: Recipe,
-    saved: Saved = UNSAVED,
+    saved: Saved,
 ) -> Tensor:
     """Tokens to fit to, which the model writes itself."""
     total = math.ceil(recipe.tokens / min(texts.PASSAGE, texts.context(model.config)))
     passages = []
-    for number in tqdm(range(math.ceil(total / texts.AT_ONCE)), "writing samples", mininterval=1):
+    for number in tqdm(range(math.ceil(total / texts.AT_ONCE)), "writing samples", unit="batch"):
         count = min(texts.AT_ONCE, total - len(passages))
         seed = recipe.seed * 10**6 + number
         write = partial(texts.sample, model, tokenizer, count, seed)
@@ -87,44 +86,37 @@ def relufy(
     tokenizer: PreTrainedTokenizerBase,
     ids: Tensor,
     recipe: Recipe,
-    saved: Saved = UNSAVED,
+    saved: Saved,
 ) -> PreTrainedModel:
-    """A new model whose blocks have exact zeros, fitted to a float32 `model` on the tokens `ids`."""
-    texts.check_known(ids, model)
+    """A new model whose blocks have exact zeros, fitted to a float32 `model` on `ids`."""
     new = unfitted(model, recipe.activation)
     for each in model, new:
         each.eval().requires_grad_(False)
 
-    batches = texts.batches(
-        ids.to(model.device), texts.opening(tokenizer), texts.context(model.config)
-    )
+    batches = texts.batches(model, tokenizer, ids)
     teacher, student = Stack(model, batches), Stack(new, batches)
     metrics = saved.piece(partial(teacher.metrics, batches[:GLIMPSES]), "metrics", ids)
     wanted = reached = [teacher.enter(batch) for batch in batches]  # the two residual streams
-    with tqdm(desc="fitting blocks", total=len(metrics) * recipe.steps, mininterval=1) as bar:
 
-        def fit(number: int) -> list[Tensor]:
-            fitted = fit_block(
-                _matrices(teacher.blocks[number]),
-                _examples(teacher, number, reached, wanted, metrics[number]),
-                power=POWERS[recipe.activation],
-                zeros=recipe.zeros,
-                steps=recipe.steps,
-                seed=recipe.seed,
-                on_step=bar.update,
-            )
-            return fitted.block.tensors()
+    def fit(number: int) -> list[Tensor]:
+        fitted = fit_block(
+            _matrices(teacher.blocks[number]),
+            _examples(teacher, number, reached, wanted, metrics[number]),
+            power=POWERS[recipe.activation],
+            zeros=recipe.zeros,
+            steps=recipe.steps,
+            seed=recipe.seed,
+        )
+        return fitted.block.tensors()
 
-        for number, block in enumerate(student.blocks):
-            bar.set_postfix_str(f"block {number + 1} of {len(metrics)}")
-            wanted = [teacher.run(number, stream).stream for stream in wanted]
-            fitted = saved.piece(partial(fit, number), "block", number, ids, recipe)
-            for weight, values in zip(_matrices(block).tensors(), fitted, strict=True):
-                weight.copy_(values)
-            reached = [student.run(number, stream).stream for stream in reached]
-            if not all(stream.isfinite().all() for stream in reached):
-                raise InputError(f"block {number + 1} gives values that are not finite")
-            bar.update((number + 1) * recipe.steps - bar.n)
+    for number, block in enumerate(tqdm(student.blocks, "fitting", unit="block")):
+        wanted = [teacher.run(number, stream).stream for stream in wanted]
+        fitted = saved.piece(partial(fit, number), "block", number, ids, recipe)
+        for weight, values in zip(_matrices(block).tensors(), fitted, strict=True):
+            weight.copy_(values)
+        reached = [student.run(number, stream).stream for stream in reached]
+        if not all(stream.isfinite().all() for stream in reached):
+            raise InputError(f"block {number + 1} gives values that are not finite")
     return new
 
 

@@ -1,7 +1,6 @@
 """Fitting one ReLU or ReLU² block to examples of what another block should have answered."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -46,6 +45,7 @@ class Fitted(NamedTuple):
     errors: list[float]  # at each step, as a share of the error of answering with the mean
 
 
+@torch.no_grad()
 def fit_block(
     start: Matrices,
     examples: Examples,
@@ -54,7 +54,6 @@ def fit_block(
     zeros: float,
     steps: int,
     seed: int = 0,
-    on_step: Callable[[], object] = lambda: None,
 ) -> Fitted:
     """From the old block's matrices, those of a block with about this share of zeros.
 
@@ -84,7 +83,6 @@ def fit_block(
         h = r * r if power == 2 else r
         return z, h * _apply(value, x) if value else h
 
-    @torch.no_grad()
     def best_down(tokens: Tensor, prior: Tensor) -> Projection:
         """By least squares. A neuron that seldom fires stays near its `prior`."""
         biased = start.down.bias is not None
@@ -128,15 +126,11 @@ def fit_block(
         optimiser.step()
         schedule.step()
         errors.append(error.item())
-        on_step()
 
-    with torch.no_grad():
-        down = best_down(torch.arange(len(x), device=x.device), down.weight)
-        back = _inverse(metric_root)
-        down = Projection(back @ down.weight, None if down.bias is None else back @ down.bias)
-        return Fitted(
-            Matrices(whitening.leave(first), down, value and whitening.leave(value)), errors
-        )
+    down = best_down(torch.arange(len(x), device=x.device), down.weight)
+    back = _inverse(metric_root)
+    down = Projection(back @ down.weight, None if down.bias is None else back @ down.bias)
+    return Fitted(Matrices(whitening.leave(first), down, value and whitening.leave(value)), errors)
 
 
 def try_device(device: torch.device) -> None:

@@ -1,8 +1,8 @@
 """The finished pieces of a conversion, each in a file named after everything that it depends on."""
 
-import contextlib
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -25,9 +25,9 @@ def digest(*things: object) -> str:
 
 
 class Saved:
-    """The pieces of one `model`: its settings and its weights. With no `folder`, none is kept."""
+    """The pieces that belong to one `model`, which is given as its settings and its weights."""
 
-    def __init__(self, folder: Path | None = None, *model: object) -> None:
+    def __init__(self, folder: Path, *model: object) -> None:
         self.folder = folder
         self.model = digest(FORMAT, METHOD, *model)
         self.reused = 0
@@ -36,10 +36,8 @@ class Saved:
         self, compute: Callable[[], list[Tensor]], name: str, *inputs: object
     ) -> list[Tensor]:
         """What `compute()` returns, or what it returned before for the same `inputs`."""
-        if not self.folder:
-            return compute()
         path = self.folder / f"{name}-{digest(self.model, *inputs)}.piece"
-        with contextlib.suppress(OSError, safetensors.SafetensorError):  # missing, or damaged
+        with suppress(OSError, safetensors.SafetensorError):  # missing, or damaged
             found = safetensors.torch.load(path.read_bytes())
             self.reused += 1
             return [found[str(number)] for number in range(len(found))]
@@ -50,8 +48,7 @@ class Saved:
 
     def clear(self) -> None:
         """Delete the pieces, and their folder if it holds nothing else."""
-        if self.folder:
-            for path in self.folder.glob(f"*-{'[0-9a-f]' * 24}.piece"):
-                path.unlink()
-            with contextlib.suppress(OSError):
-                self.folder.rmdir()
+        for path in self.folder.glob(f"*-{'[0-9a-f]' * 24}.piece"):
+            path.unlink()
+        with suppress(OSError):
+            self.folder.rmdir()

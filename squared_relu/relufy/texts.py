@@ -90,19 +90,24 @@ def encode(text: str, tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
 
-def check_known(ids: Tensor, model: PreTrainedModel) -> None:
+def _check_known(ids: Tensor, model: PreTrainedModel) -> None:
     if ids.max() >= len(model.get_input_embeddings().weight):
         raise InputError("the tokenizer has tokens that the model lacks; are they a pair?")
 
 
-def batches(ids: Tensor, start: list[int], longest: int) -> list[Tensor]:
+def batches(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, ids: Tensor
+) -> list[Tensor]:
     """Windows of three lengths: long ones reach late positions, short ones have first tokens."""
+    _check_known(ids, model)
+    start = ids.new_tensor(opening(tokenizer))
+    longest = context(model.config)
     found = []
     for number, part in enumerate(ids[: len(ids) // longest * longest].split(longest)):
         length = math.gcd(longest, (longest, PASSAGE, longest, PASSAGE // 4)[number % 4])
         batch = part.view(-1, length if length > 3 else longest).clone()
-        batch[:, : len(start)] = ids.new_tensor(start)
-        found.append(batch)
+        batch[:, : len(start)] = start
+        found.append(batch.to(model.device))
     return found
 
 
@@ -127,7 +132,7 @@ class Score:
 def score(model: PreTrainedModel, ids: list[int], start: list[int]) -> Score:
     if len(ids) < 2:
         raise InputError("a text to judge on, such as the last tenth of --text, has too few tokens")
-    check_known(torch.tensor(ids), model)
+    _check_known(torch.tensor(ids), model)
     step = context(model.config) - len(start)
     total, count = 0.0, 0
     with track_sparsity(model) as tracker:

@@ -117,11 +117,11 @@ class SparsityTracker:
             )
         return [block for block in self._blocks if block.total]
 
-    def _real(self, x: Tensor, padded: bool = True) -> tuple[Tensor, Tensor | bool]:
+    def _real(self, x: Tensor, unpadded: bool = False) -> tuple[Tensor, Tensor | bool]:
         """Which rows of `x` are real tokens, as a flat mask, and whether that is in doubt."""
         call = self._calls.innermost()
         mask = call.mask if call.overrides or self.mask is None else self.mask
-        if mask is None or not padded:
+        if mask is None or unpadded:
             return x.new_ones(x.shape[:-1].numel(), dtype=torch.bool), False
         mask = torch.as_tensor(mask, device=x.device) != 0
         return padding.fit(mask, x.shape[:-1], call.batch_first)
@@ -143,9 +143,9 @@ class SparsityTracker:
             block.leave_out("in training, dropout is not its last step before the down projection")
             return
         with unseen():
-            padded = not h.is_nested
-            h = h if padded else torch.cat(h.unbind())
-            keep, doubt = self._real(h, padded)
+            nested = h.is_nested  # as PyTorch's encoder passes its tokens, without their padding
+            h = torch.cat(h.unbind()) if nested else h
+            keep, doubt = self._real(h, unpadded=nested)
             block.leave_out(_UNFITTED, doubt)
             if is_dynamo_compiling():
                 keep = unless_repeated(keep)
@@ -156,11 +156,11 @@ class SparsityTracker:
 
     def _route(self, experts: nn.Module, args: tuple[object, ...], kwargs: Arguments) -> None:
         """An expert cannot tell which of its tokens are padding. So run and count them without."""
-        given = [*args, *kwargs.values()]
-        tensors = [each for each in given if isinstance(each, Tensor)]
+        tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
         if repeated() or not tensors:
             return
-        x, running = tensors[0], self._calls.running
+        x = tensors[0]
+        running = self._calls.running
         with unseen():
             self._calls.leave(experts)  # Ctrl-C leaves calls behind
             keep, doubt = self._real(x)
