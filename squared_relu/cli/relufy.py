@@ -66,12 +66,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"the loss of {args.model} is not finite, so its weights are damaged")
 
     command = f"squared-relu relufy {shlex.quote(args.model)}"
-    for name, value in {
-        "out": args.out,
-        "text": args.text,
-        **asdict(recipe),
-        "device": device,
-    }.items():
+    flags = {"out": args.out, "text": args.text, **asdict(recipe), "device": device}
+    for name, value in flags.items():
         if value is not None:
             command += f" --{name} {shlex.quote(str(value))}"
     results = {"model": args.model, "recipe": asdict(recipe), "before": texts.as_json(before)}

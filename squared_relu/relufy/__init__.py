@@ -71,7 +71,7 @@ def own_samples(
 ) -> Tensor:
     """Tokens to fit to, which the model writes itself."""
     total = math.ceil(recipe.tokens / min(texts.PASSAGE, texts.context(model.config)))
-    passages = []
+    passages: list[Tensor] = []
     for number in tqdm(range(math.ceil(total / texts.AT_ONCE)), "writing samples", unit="batch"):
         count = min(texts.AT_ONCE, total - len(passages))
         seed = recipe.seed * 10**6 + number

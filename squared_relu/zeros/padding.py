@@ -73,7 +73,7 @@ class Calls(threading.local):
 
         if isinstance(module, _LAYERS):  # whose masks mark the padding
             pads = given.get("src_key_padding_mask", given.get("tgt_key_padding_mask"))
-            mask = None if pads is None else pads == 0
+            mask = None if pads is None else torch.eq(pads, 0)
             batch_first = getattr(module.self_attn, "batch_first", None)
         else:
             try:
