@@ -59,7 +59,7 @@ class Calls(threading.local):
         self.leave(module)  # Ctrl-C leaves calls behind
         if outermost:
             self.running.clear()
-        own = dict(zip(names, args, strict=False)) | kwargs
+        own: Arguments = dict(zip(names, args, strict=False)) | kwargs
         own = {name: own[name] for name in own if name in _READ and own[name] is not None}
         decodes = "encoder_hidden_states" in own or isinstance(module, nn.TransformerDecoderLayer)
 
@@ -73,7 +73,7 @@ class Calls(threading.local):
 
         if isinstance(module, _LAYERS):  # whose masks mark the padding
             pads = given.get("src_key_padding_mask", given.get("tgt_key_padding_mask"))
-            mask = None if pads is None else torch.eq(pads, 0)
+            mask = None if pads is None else pads == 0
             batch_first = getattr(module.self_attn, "batch_first", None)
         else:
             try:
