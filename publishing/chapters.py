@@ -12,6 +12,7 @@ from squared_relu.files import write_atomically
 
 from .contents import pages
 from .inputs import inputs_digest
+from .widgets import replace_widgets
 
 VERSION = 2  # of a stored run; one of another version is run again
 CELL_SECONDS = 900
@@ -63,8 +64,7 @@ class Chapter:
         folders = [self.root, os.environ.get("PYTHONPATH")]
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, folders))),
-            "SQUARED_RELU_BUILD": "1",  # panels then run once, and show the result
-            "SQUARED_RELU_NARROW": "publishing.narrow:narrowed",  # plots are drawn for phones too
+            "SQUARED_RELU_BUILD": "1",  # live figures then offer nothing that needs Python
         }
         error = _execute(notebook, (self.root / self.page).parent, environment)
         run = {
@@ -126,11 +126,13 @@ def _execute(notebook: Any, folder: Path, environment: dict[str, str]) -> str:
         cell.outputs = []
     client = NotebookClient(notebook, timeout=CELL_SECONDS, startup_timeout=CELL_SECONDS)
     client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]  # or each warns of its own socket
+    client.extra_arguments += ["--ext=publishing.narrow"]  # which draws each plot for phones too
     try:
         # `client.execute` would catch Ctrl-C, and report it as a kernel that died.
         with client.setup_kernel(cwd=str(folder), env=environment):
             for index, cell in enumerate(notebook.cells):
                 client.execute_cell(cell, index)
+                replace_widgets(cell, client.widget_state)
     except CellExecutionError as error:
         return re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip()  # without its colours
     except (RuntimeError, TimeoutError) as error:
