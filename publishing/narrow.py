@@ -3,13 +3,29 @@
 import copy
 import textwrap
 from itertools import pairwise
-from typing import Any
 
+from IPython.core.interactiveshell import InteractiveShell
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
+from squared_relu.figures.kit.display import Plot, captioned, svg
+
 WIDTH = 3.8  # inches, at which a label of 9 points takes 11 pixels on a screen of 375
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    """IPython calls this as a chapter's kernel starts."""
+    assert shell.display_formatter is not None
+    shell.display_formatter.formatters["text/html"].for_type(Plot, both_layouts)
+
+
+def both_layouts(plot: Plot) -> str:
+    """The site's stylesheet shows whichever drawing fits."""
+    wide = svg(plot.figure, plot.alt)
+    narrow = svg(narrowed(plot.figure), plot.alt)
+    return captioned("plot", f'{wide}<div style="display:none">{narrow}</div>', plot.caption)
 
 
 class _Decimals(LogFormatter):
@@ -22,7 +38,7 @@ class _Decimals(LogFormatter):
 def narrowed(wide: Figure) -> Figure:
     """A copy of a plot, with its panels in one column and its legends as one below them."""
     figure = copy.deepcopy(wide)
-    keys: dict[str, Any] = {}
+    keys: dict[str, Artist | None] = {}
     for legend in [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]:
         keys |= {t.get_text(): h for t, h in zip(legend.texts, legend.legend_handles, strict=True)}
         legend.set_visible(False)

@@ -72,6 +72,16 @@ def test_exercises_are_numbered_in_order_and_have_folded_solutions(name):
             assert cell.metadata.jupyter.source_hidden and "assert" in cell.source, cell.source
 
 
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_a_chapter_that_plots_chooses_the_style_and_folds_code_in_jupyter_too(name):
+    _, imports, *cells = code(CHAPTERS[name])
+    if any("subplots(" in cell.source for cell in cells):
+        assert "mpl.rcParams.update(figures.STYLE)" in imports.source
+    for cell in cells:
+        if "hide-input" in cell.metadata.get("tags", []):
+            assert cell.metadata.jupyter.source_hidden, cell.source
+
+
 def test_there_are_at_least_forty_exercises():
     assert sum(len(exercises(notebook)) for notebook in CHAPTERS.values()) >= 40
 
@@ -92,3 +102,5 @@ def test_a_chapter_that_uses_triton_runs_without_it(name, tmp_path):
     client = NotebookClient(notebook, timeout=900, startup_timeout=300)
     client.execute(cwd=str(tmp_path), env=environment)
     assert all(cell.execution_count for cell in code(notebook))
+    held = [output for state in client.widget_state.values() for output in state.get("outputs", [])]
+    assert "error" not in [output["output_type"] for output in held]  # a panel catches its errors

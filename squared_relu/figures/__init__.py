@@ -1,11 +1,35 @@
-"""The book's plots, tables and live figures. They need the `notebooks` extra.
+"""The book's live figures, and the look of its plots and tables. They need the `notebooks` extra.
 
-`kit/` is what they are made with, and `js/` holds the live figures' scripts. Each other module
-draws for one chapter, where `plot_…` returns a matplotlib figure and `show_…` displays one.
+A chapter draws its own plots, with matplotlib. Each other module here makes a chapter's live
+figures, from a script in `js/` and the shared parts in `kit/`.
 """
 
 from .kit.display import show, source, table
-from .kit.style import COLOURS, DIVERGING, GREY, INK, LABELS, PAPER, SERIES, look, subplots
+from .kit.style import (
+    COLOURS,
+    GREY,
+    INK,
+    LABELS,
+    PERCENT,
+    SERIES,
+    STYLE,
+    look,
+    plain_ticks,
+    subplots,
+)
 
-__all__ = ["COLOURS", "DIVERGING", "GREY", "INK", "LABELS", "PAPER", "SERIES"]
-__all__ += ["look", "show", "source", "subplots", "table"]
+__all__ = [
+    "COLOURS",
+    "GREY",
+    "INK",
+    "LABELS",
+    "PERCENT",
+    "SERIES",
+    "STYLE",
+    "look",
+    "plain_ticks",
+    "show",
+    "source",
+    "subplots",
+    "table",
+]

@@ -1,24 +1,18 @@
-"""Figures for the Triton kernel: the memory that each program touches, and its times on a GPU."""
+"""Chapter 7's live figure of the memory that each program of a Triton kernel touches."""
 
 import inspect
-from collections import Counter
-from itertools import cycle
-from typing import Any
+from collections import Counter, defaultdict
+from typing import TypedDict
 
 import torch
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from ..bench.cuda import cards
-from ..files import InputError
 from ..kernels import gpu, masked, triton
-from ..records import Record
 from ..simulator import Trace, trace
 from .kit.live import LiveFigure
-from .kit.style import COLOURS, GREY, SERIES, plain_ticks, subplots
 
-HIDDEN, WIDTH = 32, 16
+HIDDEN = 32
+WIDTH = 16
 TILES = ((16, 8), (8, 8), (32, 4))
 AT_ONCE = 2  # rows in one trip of the packed kernel's loop
 KERNELS = {"Masked": masked.down_kernel, "Packed": gpu.packed_kernel}
@@ -33,21 +27,34 @@ def trace_down(h: Tensor, tile: tuple[int, int], kernel: str = "Masked") -> Trac
     else:
         sizes = {"ROWS": rows, "COLUMNS": columns}
     launch = triton.jit(KERNELS[kernel].fn)[1, WIDTH // columns, chunks]
-    tensors = h.float().cpu().contiguous(), torch.ones(HIDDEN, WIDTH), torch.zeros(chunks, WIDTH)
+    h = h.float().cpu().contiguous()
+    weights = torch.ones(HIDDEN, WIDTH)
+    sums = torch.zeros(chunks, WIDTH)
     with trace() as record:
-        launch(*tensors, tokens=1, hidden=HIDDEN, width=WIDTH, **sizes)
+        launch(h, weights, sums, tokens=1, hidden=HIDDEN, width=WIDTH, **sizes)
     return record
 
 
-def steps_of(record: Trace) -> list[list[dict[str, Any]]]:
-    """For each program, one entry for each line that touched memory, in each trip of a loop."""
-    programs: dict[tuple[int, ...], dict[tuple[int, int], dict[str, Any]]] = {}
+class Step(TypedDict):
+    """The memory that one line of a kernel touched, in one trip of its loop."""
+
+    line: int
+    argument: str
+    offsets: list[int]
+    size: int  # counts the masked places too
+
+
+def steps_of(record: Trace) -> list[list[Step]]:
+    """The steps of each program, in order."""
+    rows_per_trip = record.launches[0].arguments["ROWS"]
+    programs: dict[tuple[int, ...], dict[tuple[int, int], Step]] = defaultdict(dict)
     loads: Counter[tuple[int, ...]] = Counter()
     for access in record.accesses():
-        trip = loads[access.program] // record.launches[0].arguments["ROWS"]
-        loads[access.program] += access.argument == "rows_ptr"
-        new = {"line": access.line, "argument": access.argument, "offsets": [], "size": 0}
-        step = programs.setdefault(access.program, {}).setdefault((access.line, trip), new)
+        trip = loads[access.program] // rows_per_trip
+        if access.argument == "rows_ptr":
+            loads[access.program] += 1
+        empty = Step(line=access.line, argument=access.argument, offsets=[], size=0)
+        step = programs[access.program].setdefault((access.line, trip), empty)
         step["offsets"] += access.offsets.tolist()
         step["size"] += access.size
     return [list(steps.values()) for steps in programs.values()]
@@ -58,7 +65,8 @@ def programs_figure(h: Tensor) -> LiveFigure:
     if h.ndim != 2 or len(h) < 2 or h.shape[1] < HIDDEN:
         raise ValueError(f"h must be at least (2, {HIDDEN}), not {tuple(h.shape)}")
     inputs = {"A token": h[0, :HIDDEN], "The next": h[1, :HIDDEN], "No zeros": torch.ones(HIDDEN)}
-    runs, code = {}, {}
+    runs = {}
+    code = {}
     for name, kernel in KERNELS.items():
         runs[name] = {
             label: {f"{r} × {c}": steps_of(trace_down(part, (r, c), name)) for r, c in TILES}
@@ -89,37 +97,3 @@ def programs_figure(h: Tensor) -> LiveFigure:
             "code": code,
         },
     )
-
-
-def plot_reads(reads: dict[str, Tensor]) -> Figure:
-    """Matrices side by side, coloured where `Trace.reads` counted a load."""
-    figure, axes = subplots(1, len(reads), height=3.2, sharey=True, squeeze=False)
-    colours = ListedColormap([(GREY, 0.2), COLOURS["relu2"]])
-    for ax, (title, counts) in zip(axes[0], reads.items(), strict=True):
-        ax.imshow(counts > 0, cmap=colours, vmin=0, vmax=1, aspect="auto", interpolation="none")
-        ax.set(title=title, xlabel="Column (output feature)")
-        ax.grid(False)
-    axes[0, 0].set_ylabel("Row (neuron)")
-    return figure
-
-
-def plot_gpu_record(record: Record) -> Figure:
-    """Speedup against matrix size, for each card in a record of `bench --device cuda`."""
-    figure, ax = subplots()
-    try:
-        for card, colour in zip(cards(record), cycle((COLOURS["relu2"], *SERIES))):
-            for mode, label, style in ("eager", "eager loop", "s:"), ("graph", "CUDA graph", "o-"):
-                points = card["results"][mode]["by_size"]
-                sizes, gains = zip(
-                    *((p["bytes"] / 1e6, +p["speedup"]) for p in points), strict=True
-                )
-                name = card["hardware"].get("gpu", "No GPU")
-                ax.loglog(sizes, gains, style, label=f"{name}, {label}", color=colour)
-    except (LookupError, TypeError, ValueError):
-        raise InputError("this is not a whole record of `bench --device cuda`") from None
-    ax.axhline(1, color=GREY, linestyle="--", label="Break-even")
-    ax.set(xlabel="Size of the down matrix (MB)", ylabel="Speedup over cuBLAS (×)")
-    for axis in (ax.xaxis, ax.yaxis):
-        plain_ticks(axis)
-    ax.legend()
-    return figure

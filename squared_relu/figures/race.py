@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import os
-from typing import Any
+from collections.abc import Iterator
 
 from .. import pretrained
-from ..bench.decoding import Race
+from ..bench.decoding import Lap, Race
 from ..machine import Load
 from ..records import recorded
-from .kit.live import LiveFigure, Message
+from .kit.live import LiveFigure, Reply, building
 
 
 @functools.lru_cache(maxsize=1)
@@ -19,18 +18,21 @@ def _race(name: str) -> Race:
 
 def race_figure(model: str = "google-t5/t5-small") -> LiveFigure:
     """Replays the recorded races. In Jupyter it also races on the reader's model and prompt."""
-    record, laps = recorded("decoding"), iter(list[Any]())
+    record = recorded("decoding")
     names = {"t5": "T5-base", "gpt2": "DistilGPT-2, ReLU²"}
     races = {name: record["results"][key]["race"] for key, name in names.items()}
+    laps: Iterator[Lap] = iter(())
 
-    def answer(request: Message) -> Message:
+    def next_laps(model: str = "", prompt: str | None = None) -> Reply:
+        """A prompt starts a new race. Without one, the last race goes on."""
         nonlocal laps
-        if "prompt" in request:
-            laps = _race(request["model"].strip()).laps(request["prompt"])
-        load, some = Load(), [lap._asdict() for lap in itertools.islice(laps, 8)]
+        if prompt is not None:
+            laps = _race(model.strip()).laps(prompt)
+        load = Load()
+        some = [lap._asdict() for lap in itertools.islice(laps, 8)]
         return {"laps": some, "busy": load.busy()}
 
-    live = "SQUARED_RELU_BUILD" not in os.environ
+    live = not building()
     return LiveFigure(
         "race",
         title="Race dense against sparse",
@@ -41,5 +43,5 @@ def race_figure(model: str = "google-t5/t5-small") -> LiveFigure:
         alt="Two texts grow side by side, and the sparse decoder's finishes first. Below them, "
         "charts give each token's share of zeros and its speedup.",
         data={"races": races, "cpu": record["hardware"]["cpu"], "model": live and model},
-        answer=answer if live else None,
+        answer=next_laps if live else None,
     )

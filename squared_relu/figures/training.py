@@ -1,29 +1,24 @@
-"""Chapter 10's figures: what the zeros are worth in a training step, and what they cost."""
-
-import os
-from typing import Any
-
-from matplotlib.figure import Figure
+"""Chapter 10's live figure: what the zeros are worth in a training step."""
 
 from ..bench import Timing, training
 from ..machine import Load
 from ..records import recorded
-from .kit.live import LiveFigure, Message
-from .kit.style import look, subplots
+from .kit.live import LiveFigure, Reply, building
 
 
-def _point(zeros: float, timings: dict[str, Timing]) -> dict[str, Any]:
+def _point(zeros: float, timings: dict[str, Timing]) -> Reply:
     found = training.speedup(timings)
     return {"zeros": zeros, "speedup": found.median, "low": found.low, "high": found.high}
 
 
 def training_figure() -> LiveFigure:
     """The model of a step's six products, the record, and in Jupyter the reader's own timings."""
-    record, live = recorded("bench-training"), "SQUARED_RELU_BUILD" not in os.environ
+    record = recorded("bench-training")
     results = record["results"]
+    live = not building()
 
-    def measure(request: Message) -> Message:
-        load, zeros = Load(), request["zeros"]
+    def measure(zeros: float) -> Reply:
+        load = Load()
         timings = training.time_step(results["dim"], results["tokens"], zeros)
         return _point(zeros, timings) | {"busy": load.busy()}
 
@@ -41,16 +36,3 @@ def training_figure() -> LiveFigure:
         data={"points": points, "live": live},
         answer=measure if live else None,
     )
-
-
-def plot_trade(trade: dict[str, list[tuple[float, float]]], longer: tuple[float, float]) -> Figure:
-    """Each activation's points of (zeros, loss added), and one ReLU² point for a larger budget."""
-    figure, ax = subplots()
-    for kind, points in trade.items():
-        ax.plot(*zip(*points, strict=True), marker="o", **look(kind))
-    style = look("relu2") | {"label": "ReLU², with the default budget"}
-    ax.plot(*longer, marker="*", markersize=13, linestyle="", **style)
-    ax.set(xlabel="Share of zeros", ylabel="Loss added (nats a token)", ylim=(0, None))
-    ax.xaxis.set_major_formatter("{x:.0%}")
-    ax.legend()
-    return figure

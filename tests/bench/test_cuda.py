@@ -11,12 +11,7 @@ from squared_relu import cli, machine, records
 from squared_relu.bench import cuda, timing
 from squared_relu.files import InputError
 from squared_relu.kernels import gpu
-
-
-def plot_gpu_record(record):
-    from squared_relu.figures import programs  # here, since the test on a GPU needs no Jupyter
-
-    return programs.plot_gpu_record(record)
+from tests.figures.cells import run_cells, sources
 
 
 @pytest.fixture
@@ -54,7 +49,7 @@ def test_the_whole_run_reaches_a_record_a_report_and_a_plot(mock_graphs, monkeyp
     report = cuda.report(record["results"])
     assert "In CUDA graphs: Numba on" in report  # so a CPU's run cannot pass for a GPU's
     assert report.endswith("wins from 0.000512 MB.")
-    line = plot_gpu_record(record).axes[0].lines[1]
+    line = run_cells(sources(7, '"by_size"'), on_gpu=record)["ax"].lines[1]
     assert line.get_xydata().tolist() == [[0.000512, 2], [0.002048, 2]]
 
 
@@ -83,7 +78,7 @@ def test_another_record_is_not_written_over(monkeypatch, tmp_path, capsys):
 @pytest.mark.parametrize("results", [[], {}, None, {"eager": {"by_size": []}}])
 def test_another_record_is_not_plotted(results):
     with pytest.raises(InputError, match="bench --device cuda"):
-        plot_gpu_record({"results": results})
+        cuda.cards({"results": results})
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 import pytest
 from anywidget import AnyWidget
 
-from squared_relu.figures.kit import display, live
+from squared_relu.figures.kit import live
 from tests.browser import browser, watched_page  # noqa: F401
 
 
@@ -78,8 +78,7 @@ def outputs(monkeypatch):
 
     def run(figure):
         bundles = []
-        for module in (live, display):
-            monkeypatch.setattr(module, "display", lambda bundle, **_: bundles.append(bundle))
+        monkeypatch.setattr(live, "display", lambda bundle, **_: bundles.append(bundle))
         figure._ipython_display_()
         return bundles
 

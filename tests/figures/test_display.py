@@ -1,10 +1,11 @@
 import inspect
 
+import matplotlib as mpl
 import numba
 import pytest
 from bs4 import BeautifulSoup
 
-from publishing.narrow import narrowed
+from publishing.narrow import both_layouts, narrowed
 from squared_relu import ffn, figures
 from squared_relu.figures.kit import display
 
@@ -14,8 +15,9 @@ HOSTILE = '<script>alert("&")</script>'
 @pytest.fixture
 def shown(monkeypatch):
     bundles = []
-    monkeypatch.setattr(display, "display", lambda bundle, raw: bundles.append(bundle))
-    return bundles
+    monkeypatch.setattr(display, "display", lambda bundle, raw=False: bundles.append(bundle))
+    with mpl.rc_context(figures.STYLE):
+        yield bundles
 
 
 def test_a_plot_takes_its_text_colour_from_the_page(shown, open_page):
@@ -24,19 +26,17 @@ def test_a_plot_takes_its_text_colour_from_the_page(shown, open_page):
     axes.set(xlabel="Step", ylabel="Loss")
     figures.show(figure, caption=HOSTILE, alt=HOSTILE)
     page = open_page()
-    page.set_content(f'<body style="color: rgb(1, 2, 3)">{shown[0]["text/html"]}')
+    page.set_content(f'<body style="color: rgb(1, 2, 3)">{shown[0]._repr_html_()}')
     fills = page.evaluate(
         "[...document.querySelectorAll('[id^=text] use')].map(e => getComputedStyle(e).fill)"
     )
     assert set(fills) == {"rgb(1, 2, 3)"}
-    assert figures.COLOURS["relu2"] in shown[0]["text/html"]
+    assert figures.COLOURS["relu2"] in shown[0]._repr_html_()
     assert page.inner_text("figcaption") == page.get_attribute("svg", "aria-label") == HOSTILE
     assert page.locator("script, style").count() == 0
 
 
-def test_the_sites_second_drawing_has_the_same_data_in_one_column_and_spares_the_first(
-    shown, monkeypatch
-):
+def test_the_sites_second_drawing_has_the_same_data_in_one_column_and_spares_the_first(shown):
     figure, (left, right) = figures.subplots(1, 2, sharey=True)
     left.loglog([0.001, 10], [3, 4], label="One")
     right.plot([1, 2], [5, 6], label="Two")
@@ -52,9 +52,8 @@ def test_the_sites_second_drawing_has_the_same_data_in_one_column_and_spares_the
     assert figure.get_figwidth() == 7 and left.get_legend().get_visible() and figure.legends
 
     figures.show(figure, caption="", alt="")
-    monkeypatch.setenv("SQUARED_RELU_NARROW", "publishing.narrow:narrowed")
-    figures.show(figure, caption="", alt="")
-    assert [bundle["text/html"].count("<svg") for bundle in shown] == [1, 2]
+    [plot] = shown
+    assert plot._repr_html_().count("<svg") == 1 and both_layouts(plot).count("<svg") == 2
 
 
 def test_a_table_formats_numbers_and_keeps_text_as_text(shown):

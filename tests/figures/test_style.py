@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -25,6 +27,17 @@ def linear(colour):
 def cielab(rgb):
     x, y, z = np.cbrt(TO_XYZ @ rgb.clip(0, 1) / TO_XYZ.sum(1))
     return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
+
+
+def test_importing_and_drawing_leave_matplotlibs_settings_alone():
+    program = """import matplotlib
+before = matplotlib.rcParams.copy()
+from squared_relu import figures
+figure, ax = figures.subplots()
+ax.plot([1, 2], **figures.look("relu2"))
+figures.kit.display.svg(figure, "A line.")
+assert dict.__eq__(matplotlib.rcParams, before)"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_every_kind_has_a_colour_and_a_label():

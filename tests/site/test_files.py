@@ -60,6 +60,6 @@ def test_the_labs_are_the_student_copies_and_no_master_is_there(site):
 
 
 def test_every_live_figure_is_on_some_page(parsed):
-    scripts = {path.stem for path in (ROOT / "squared_relu/figures/js").glob("*.js")} - {"panel"}
+    scripts = {path.stem for path in (ROOT / "squared_relu/figures/js").glob("*.js")}
     text = "".join(str(page) for page in parsed.values())
     assert {name for name in scripts if f'{{"name":"{name}","title"' not in text} == set()

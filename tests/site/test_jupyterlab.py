@@ -16,8 +16,8 @@ from make import ROOT
 from squared_relu import figures
 from squared_relu.classroom.labs.copies import student_copies
 from squared_relu.figures.kit.live import LiveFigure
-from squared_relu.figures.kit.panel import Panel
 from tests import browser as checks
+from tests.figures import cells
 from tests.site.projects import Make, clone, write, write_notebook
 
 # For the figures that a chapter hands its own results.
@@ -31,23 +31,29 @@ SETTINGS = {
 }
 
 
-def builders(kind):
-    """The source of a cell for each function in `figures` that makes a `kind`."""
-    cells = {}
+def builders():
+    """The source of a cell for each function in `figures` that makes a live figure."""
+    sources = {}
     for found in pkgutil.iter_modules(figures.__path__, f"{figures.__name__}."):
         for name, function in inspect.getmembers(importlib.import_module(found.name), callable):
-            if getattr(function, "__annotations__", {}).get("return") is kind:
+            if getattr(function, "__annotations__", {}).get("return") is LiveFigure:
                 imports, arguments = ARGUMENTS.get(name, ("", ""))
-                cells[name] = f"{imports}\nfrom {found.name} import {name}\n{name}({arguments})"
-    return cells
+                sources[name] = f"{imports}\nfrom {found.name} import {name}\n{name}({arguments})"
+    return sources
 
 
-FIGURES, PANELS = builders(LiveFigure), builders(Panel)
+def from_chapter(*marks):
+    """One cell, from several of a chapter's. Only the last one's output stays."""
+    *earlier, last = cells.sources(*marks)
+    clear = "from IPython.display import clear_output\nclear_output()"
+    return "\n".join([*earlier, clear, last]).replace("steps=600", "steps=1")
+
+
+FIGURES = builders() | {"divergence": from_chapter(*cells.DIVERGENCE)}
+PANELS = {name: from_chapter(*marks) for name, marks in cells.PANELS.items()}
 BOXED = "import ipywidgets\nipywidgets.VBox([speedup_figure()])"
-CELLS = {**FIGURES, **PANELS, "boxed": BOXED, "sum": "print('Sum:', 2 + 2)"}
-SCRIPTS = sorted(
-    {path.stem for path in (ROOT / "squared_relu/figures/js").glob("*.js")} - {"panel"}
-)
+CELLS = {**FIGURES, **PANELS, "boxed": BOXED}
+SCRIPTS = sorted(path.stem for path in (ROOT / "squared_relu/figures/js").glob("*.js"))
 
 
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
@@ -146,17 +152,6 @@ def output(page, name):
     return page.locator(".jp-CodeCell").nth(list(CELLS).index(name)).locator(".jp-OutputArea")
 
 
-def run_cell(page, name):
-    page.evaluate(
-        """async index => {
-          jupyterapp.shell.currentWidget.content.activeCellIndex = index;
-          await jupyterapp.commands.execute("notebook:run-cell");
-        }""",
-        list(CELLS).index(name),
-    )
-    return output(page, name)
-
-
 @pytest.mark.parametrize("name", ["speedup_figure", "boxed"])
 def test_the_speedup_is_measured_by_the_packages_kernel(page, name):
     page.locator("[data-figure=speedup]").nth(1).wait_for()  # the box, so the widgets have loaded
@@ -182,28 +177,24 @@ def test_a_live_figure_answers_the_keyboard(page, name):
     assert checks.changes(figure, lambda: checks.by_keyboard(control), checks.PATIENCE_MS)
 
 
-@pytest.mark.parametrize("name", PANELS)
-def test_a_panel_runs_and_plots(page, name):
+@pytest.mark.parametrize(
+    "name, control, choice, words",
+    [
+        ("train_both", "Clip at", "1", "ReLU² has loss"),
+        ("train", "Block", "gelu", re.compile("Step 300 of 300: .*, 0% zeros")),
+        ("sweep", "Tokens", "2", "95% zeros"),
+    ],
+)
+def test_a_panel_opens_with_a_run_and_replaces_it(page, name, control, choice, words):
     panel = output(page, name)
-    panel.get_by_role("button", name="Run").click()
-    panel.get_by_text("Finished.").or_(panel.get_by_text("Failed.")).wait_for()
-    assert "Finished." in panel.inner_text()
-    assert panel.locator(".sr-body svg").is_visible()
-
-
-def train_for_long(page):
-    panel = output(page, "training_panel")
-    panel.get_by_label("10000").check()
-    panel.get_by_role("button", name="Run").click()
-    panel.get_by_text("of 10000").wait_for()
-    return panel
-
-
-def test_training_leaves_the_notebook_free(page):
-    panel = train_for_long(page)
-    assert run_cell(page, "sum").inner_text().strip() == "Sum: 4"
-    panel.get_by_role("button", name="Stop").click()
-    panel.get_by_text("Stopped.").wait_for()
+    first = panel.locator(".widget-output .sr-plot").element_handle()
+    panel.get_by_label(control).select_option(label=choice)
+    panel.get_by_role("button", name="Run Interact").click()
+    first.wait_for_element_state("hidden")
+    panel.get_by_text(words).wait_for()
+    expect(panel.get_by_role("button")).to_be_enabled(timeout=checks.PATIENCE_MS)
+    expect(panel.locator(".sr-plot > svg")).to_have_count(1)
+    assert panel.locator("[data-mime-type$=stderr]").all_inner_texts() == []
 
 
 def test_figures_follow_the_dark_theme(page):
@@ -219,20 +210,21 @@ def test_figures_follow_the_dark_theme(page):
 
 def test_after_a_restart_nothing_waits_for_ever_and_the_saved_figures_reopen(page):
     """It ends the kernel, so it comes last."""
-    panel, speedup = train_for_long(page), output(page, "speedup_figure")
+    speedup = output(page, "speedup_figure")
     speedup.get_by_role("button", name="Sweep").click()
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    for figure in (panel, speedup):
-        figure.get_by_text(re.compile("run (this|its) cell again", re.I)).wait_for()
+    speedup.get_by_text(re.compile("run (this|its) cell again", re.I)).wait_for()
 
     page.evaluate("jupyterapp.shell.currentWidget.context.save()")
     page.reload()
-    for name in (*FIGURES, *PANELS):
+    for name in FIGURES:
         output(page, name).locator("[data-figure]").wait_for()
-    missed = page.get_by_text("model not found")  # each hidden link, and last the reader's own box
-    links = len([*PANELS, "speedup_figure", "training_figure", "race_figure"])
-    expect(missed).to_have_count(links + 1, timeout=checks.PATIENCE_MS)
-    assert [each.is_visible() for each in missed.all()] == [False] * links + [True]
+    missed = page.get_by_text("model not found")
+    hidden = ["speedup_figure", "training_figure", "race_figure"]  # their links to Python
+    plain = [*PANELS, "boxed"]
+    expect(missed).to_have_count(len(hidden + plain), timeout=checks.PATIENCE_MS)
+    visible = [each.is_visible() for each in missed.all()]
+    assert visible == [False] * len(hidden) + [True] * len(plain)
     speedup.get_by_role("button", name="Measure").click()
     speedup.get_by_text("A JavaScript kernel in your browser, not the package's").wait_for()
     page.problems.clear()  # JupyterLab logs each widget that it misses

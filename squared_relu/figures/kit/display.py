@@ -2,39 +2,45 @@
 
 import inspect
 import io
-import os
-import pkgutil
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from html import escape
 from numbers import Real
-from typing import Any
 
 from IPython.display import display
 from matplotlib.figure import Figure
 
-from .style import INK, PAPER
+from .style import INK
 
-_CAPTIONED = (
-    '<figure class="{}" style="margin:0.6em 0">{}<figcaption style="font-size:0.88em;'
-    'line-height:1.5;text-align:left;color:inherit;padding:0.4em 0">{}</figcaption></figure>'
-)
-_BACKGROUND = "var(--pst-color-background, var(--jp-layout-color0, #fff))"
+
+def captioned(kind: str, html: str, caption: str) -> str:
+    return (
+        f'<figure class="sr-{kind}" style="margin:0.6em 0">{html}'
+        '<figcaption style="font-size:0.88em;line-height:1.5;text-align:left;color:inherit;'
+        f'padding:0.4em 0">{escape(caption)}</figcaption></figure>'
+    )
+
+
+@dataclass(frozen=True)
+class Plot:
+    """What `show` displays. The site formats it in its own way, with a drawing for phones."""
+
+    figure: Figure
+    caption: str
+    alt: str
+
+    def __repr__(self) -> str:
+        return f"{self.alt}\n{self.caption}"
+
+    def _repr_html_(self) -> str:
+        return captioned("plot", svg(self.figure, self.alt), self.caption)
 
 
 def show(figure: Figure, *, caption: str, alt: str) -> None:
     """Display a plot. The `caption` says what to see, and `alt` describes what is drawn."""
-    page = figure_html(figure, caption=caption, alt=alt)
-    display({"text/html": page, "text/plain": f"{alt}\n{caption}"}, raw=True)
-
-
-def figure_html(figure: Figure, *, caption: str, alt: str) -> str:
-    drawings = svg(figure, alt)
-    if layout := os.environ.get("SQUARED_RELU_NARROW"):  # the site shows whichever drawing fits
-        narrow = svg(pkgutil.resolve_name(layout)(figure), alt)
-        drawings += f'<div style="display:none">{narrow}</div>'
-    return _CAPTIONED.format("sr-plot", drawings, escape(caption))
+    display(Plot(figure, caption, alt))
 
 
 def svg(figure: Figure, alt: str) -> str:
@@ -42,8 +48,9 @@ def svg(figure: Figure, alt: str) -> str:
     file = io.StringIO()
     figure.savefig(file, format="svg", transparent=True, dpi=160)
     text = re.sub(r"<(metadata|style)\b.*?</\1>|<!--.*?-->", "", file.getvalue(), flags=re.DOTALL)
-    text = text.replace(INK, "currentColor").replace(PAPER, _BACKGROUND)
-    drawing = re.sub(r"\s*\n\s*", " ", text[text.index(">", text.index("<svg")) + 1 :])
+    text = text.replace(INK, "currentColor")
+    end_of_tag = text.index(">", text.index("<svg"))
+    drawing = re.sub(r"\s*\n\s*", " ", text[end_of_tag + 1 :])
     width, height = figure.get_size_inches() * 72
     return (
         f'<svg role="img" aria-label="{escape(alt)}" viewBox="0 0 {width:g} {height:g}" '
@@ -52,32 +59,34 @@ def svg(figure: Figure, alt: str) -> str:
 
 
 def table(
-    rows: Iterable[Mapping[str, Any]], *, caption: str, formats: Mapping[str, str] | None = None
+    rows: Iterable[Mapping[str, object]], *, caption: str, formats: Mapping[str, str] | None = None
 ) -> None:
     """Display dictionaries as a table. `formats` maps a column to a format, such as ".1%"."""
     rows = list(rows)
+    formats = formats or {}
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [columns] + [
-        [_text(row.get(c), (formats or {}).get(c)) for c in columns] for row in rows
-    ]
-    sides = ["right" if any(isinstance(r.get(c), Real) for r in rows) else "left" for c in columns]
+    numeric = {column for row in rows for column in row if isinstance(row[column], Real)}
+    head = [str(column) for column in columns]
+    body = [[_text(row.get(column), formats.get(column)) for column in columns] for row in rows]
 
-    def row_html(tag: str, line: list[str]) -> str:
-        cells = zip(sides, map(str, line), strict=True)
-        html = (f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>' for side, text in cells)
-        return f"<tr>{''.join(html)}</tr>"
+    def row_html(tag: str, texts: list[str]) -> str:
+        cells = ""
+        for column, text in zip(columns, texts, strict=True):
+            side = "right" if column in numeric else "left"
+            cells += f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
+        return f"<tr>{cells}</tr>"
 
+    body_html = "".join(row_html("td", texts) for texts in body)
     grid = (
         '<div style="overflow-x:auto" tabindex="0"><table style="margin:0">'
-        f"<thead>{row_html('th', columns)}</thead>"
-        f"<tbody>{''.join(row_html('td', line) for line in lines[1:])}</tbody></table></div>"
+        f"<thead>{row_html('th', head)}</thead><tbody>{body_html}</tbody></table></div>"
     )
-    page = _CAPTIONED.format("sr-table", grid, escape(caption))
-    plain = "\n".join(" | ".join(map(str, line)) for line in lines)
+    page = captioned("table", grid, caption)
+    plain = "\n".join(" | ".join(texts) for texts in [head, *body])
     display({"text/html": page, "text/plain": f"{plain}\n{caption}"}, raw=True)
 
 
-def _text(value: Any, spec: str | None) -> str:
+def _text(value: object, spec: str | None) -> str:
     if value is None:
         return "–"
     if isinstance(value, str):
@@ -85,9 +94,11 @@ def _text(value: Any, spec: str | None) -> str:
     return format(value, spec or (".4g" if isinstance(value, float) else ""))
 
 
-def source(*objects: Any) -> None:
+def source(*objects: Callable[..., object]) -> None:
     """Display the real source of functions, classes, and Triton or Numba kernels."""
     plain = [getattr(item, "fn", None) or getattr(item, "py_func", item) for item in objects]
     code = "\n\n".join(textwrap.dedent(inspect.getsource(item)) for item in plain)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
+    fence = "```"
+    while fence in code:
+        fence += "`"
     display({"text/markdown": f"{fence}python\n{code}{fence}", "text/plain": code}, raw=True)

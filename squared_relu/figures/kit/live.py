@@ -2,11 +2,11 @@
 
 import base64
 import json
+import os
 import uuid
 from collections.abc import Callable
 from html import escape
 from pathlib import Path
-from typing import Any
 
 import anywidget
 import traitlets
@@ -14,20 +14,26 @@ from IPython.display import display
 
 from .style import COLOURS, GREY, LABELS, SERIES
 
-Message = dict[str, Any]
+Reply = dict[str, object]
 
 _KIT = Path(__file__).parent
+
+
+def building() -> bool:
+    """Whether this run is for the site, where no Python will be behind the figures."""
+    return "SQUARED_RELU_BUILD" in os.environ
 
 
 def script(name: str) -> str:
     """The palette, the kit, `js/<name>.js` and any parts in `js/<name>/`, as one script."""
     palette = _json({"colours": COLOURS, "labels": LABELS, "series": SERIES, "grey": GREY})
     js = _KIT.with_name("js")
-    files = _KIT / "kit.js", js / f"{name}.js", *sorted(js.glob(f"{name}/*.js"))
+    files = [_KIT / "kit.js", js / f"{name}.js"]
+    files += sorted(js.glob(f"{name}/*.js"))
     return f"const PALETTE = {palette};\n" + "".join(f"{f.read_text('utf-8')}\n" for f in files)
 
 
-def _json(value: Any) -> str:
+def _json(value: object) -> str:
     """Strict JSON that cannot end a script element. NaN and infinities become null."""
     loose = json.dumps(value, default=lambda array: array.tolist())
     strict = json.loads(loose, parse_constant=lambda _: None)
@@ -39,7 +45,7 @@ class LiveFigure(anywidget.AnyWidget):
 
     The `caption` says what to see, and `alt` describes the figure to a reader who cannot see it.
     `assets` holds large binary data, which the site loads only when the script asks for it.
-    In Jupyter, `answer` replies to the script's calls of `python.ask`.
+    In Jupyter, `answer` replies to the script's `python.ask`, whose fields it takes as keywords.
     """
 
     spec = traitlets.Dict().tag(sync=True)
@@ -52,17 +58,18 @@ class LiveFigure(anywidget.AnyWidget):
         title: str,
         caption: str,
         alt: str,
-        data: dict[str, Any] | None = None,
+        data: dict[str, object] | None = None,
         assets: dict[str, bytes] | None = None,
-        answer: Callable[[Message], Message] | None = None,
+        answer: Callable[..., Reply] | None = None,
     ) -> None:
-        self._script, self._answer = script(name), answer
+        self._script = script(name)
+        self._answer = answer
         self._esm = self._script + "export default { render: (view) => kit.mount(view, render) };"
         self._css = (_KIT / "kit.css").read_text("utf-8")
         spec = {"name": name, "title": title, "caption": caption, "alt": alt, "data": data or {}}
         super().__init__(spec=json.loads(_json(spec)), assets=assets or {})
         self._host = f"figure-{uuid.uuid4().hex}"
-        self._listen(self)
+        self.on_msg(self._reply)
 
     def html(self) -> str:
         """The figure as HTML that works with no Python behind it, from `file://` too."""
@@ -72,8 +79,9 @@ class LiveFigure(anywidget.AnyWidget):
             for name, content in self.assets.items()
         )
         words = f"{self.spec['alt']} {self.spec['caption']} In Jupyter, run its cell to see it."
+        linked = "sr-linked" if self._answer else ""
         return (
-            f'<div id="{self._host}" class="{"sr-linked" if self._answer else ""}">'
+            f'<div id="{self._host}" class="{linked}">'
             f'<style>{self._css}</style>{assets}<p class="sr-unstarted">{escape(words)}</p>'
             f'</div><script type="module">{self._script}'
             f'kit.standAlone("{self._host}", {_json(self.spec)}, render);</script>'
@@ -85,16 +93,14 @@ class LiveFigure(anywidget.AnyWidget):
         if self._answer:
             offer = f'({{ model }}) => void (globalThis["{self._host}-python"] = model)'
             link = anywidget.AnyWidget(_esm=f"export default {{ render: {offer} }};")
-            self._listen(link)
+            link.on_msg(self._reply)
             bundle, metadata = link._repr_mimebundle_() or ({}, {})
             display(bundle | {"text/html": "", "text/plain": ""}, metadata=metadata, raw=True)
 
-    def _listen(self, widget: anywidget.AnyWidget) -> None:
-        def reply(_: Any, request: Message, buffers: Any) -> None:
-            try:
-                answer = self._answer(request) if self._answer else {}
-            except (Exception, KeyboardInterrupt) as error:  # Jupyter would hide it in a log
-                answer = {"problem": f"Failed. {type(error).__name__}: {error}".removesuffix(": ")}
-            widget.send(answer | {"id": request["id"]})
-
-        widget.on_msg(reply)
+    def _reply(self, link: anywidget.AnyWidget, request: dict[str, object], _: object) -> None:
+        number = request.pop("id")
+        try:
+            reply = self._answer(**request) if self._answer else {}
+        except (Exception, KeyboardInterrupt) as error:  # Jupyter would hide it in a log
+            reply = {"problem": f"Failed. {type(error).__name__}: {error}".removesuffix(": ")}
+        link.send(reply | {"id": number})

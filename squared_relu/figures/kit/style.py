@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import matplotlib as mpl
 from cycler import cycler
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
@@ -26,13 +25,10 @@ SERIES = ("#0f9aa8", "#cf8d00", "#7d52d6", "#d9548a", "#5d7f1f")  # for lines th
 GREY = "#8b919b"
 PERCENT = "{x:.0%}"  # the ticks of an axis of shares
 
-# On the page, these two are replaced by the reader's own text and background colours.
-INK = "#1b1f25"
-PAPER = "#fffffe"
+INK = "#1b1f25"  # on the page, this is replaced by the colour of the reader's text
 
-DIVERGING = LinearSegmentedColormap.from_list("signed", ["#2456b8", "#f3f1ee", "#c73a09"])
-
-_STYLE: dict[Any, Any] = {
+# A notebook chooses it, with `matplotlib.rcParams.update(STYLE)`.
+STYLE = {
     "font.size": 10,
     "text.color": INK,
     "axes.edgecolor": GREY,
@@ -65,22 +61,18 @@ _STYLE: dict[Any, Any] = {
 def subplots(
     rows: int = 1, columns: int = 1, *, height: float = 3.0, **options: Any
 ) -> tuple[Figure, Any]:
-    """Like `pyplot.subplots`, in the book's style and at the width of its page.
-
-    The style stays in force afterwards, since matplotlib reads it as each line is drawn.
-    """
-    mpl.rcParams.update(_STYLE)
+    """Like `pyplot.subplots`, at the width of the book's page. It appears only through `show`."""
     figure = Figure(figsize=(7.0, height), layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
 
 
-def plain_ticks(axis: Any) -> None:
+def plain_ticks(axis: Axis) -> None:
     """Write 0.1 and 20 on a logarithmic axis, once its data are drawn, and not powers of ten."""
     low, high = axis.get_view_interval()
     ticks = LogLocator(subs=(1, 2, 5) if high / low < 500 else (1,))
     axis.set(major_locator=ticks, major_formatter="{x:g}", minor_locator=NullLocator())
 
 
-def look(kind: str) -> dict[str, Any]:
+def look(kind: str) -> dict[str, str]:
     """The colour and label of one kind of block: `ax.plot(x, y, **look("relu2"))`."""
     return {"color": COLOURS[kind], "label": LABELS[kind]}

@@ -1,0 +1,33 @@
+"""The cells in which the chapters draw, for tests to run."""
+
+import ast
+import json
+
+from make import ROOT
+
+# The cells behind each panel, by the chapter's number and a piece of each cell's source.
+PANELS = {
+    "train_both": (4, "def plot_runs", "def train_both"),
+    "train": (5, "history = list(", "def plot_training", "def train("),
+    "sweep": (7, "def show_sweep", "def sweep"),
+}
+DIVERGENCE = (4, "def describe", "def failures")
+
+
+def sources(chapter, *marks):
+    """A chapter's imports, and then the first cell that holds each mark."""
+    [path] = ROOT.glob(f"notebooks/{chapter:02}-*.ipynb")
+    cells = json.loads(path.read_bytes())["cells"]
+    _, imports, *rest = ("".join(c["source"]) for c in cells if c["cell_type"] == "code")
+    return [imports, *(next(cell for cell in rest if mark in cell) for mark in marks)]
+
+
+def run_cells(cells, **names):
+    """The names that the cells define. `_` is the value of the last line, as in Jupyter."""
+    import matplotlib  # here, since the tests on a GPU need no Jupyter
+
+    *statements, last = ast.parse("\n".join(cells)).body
+    with matplotlib.rc_context():
+        exec(compile(ast.Module(statements, []), "cells", "exec"), names)
+        names["_"] = eval(compile(ast.Expression(last.value), "cells", "eval"), names)
+    return names
