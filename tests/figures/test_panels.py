@@ -67,11 +67,12 @@ def test_the_training_panel_trains_the_chosen_block(press_run):
 def test_the_kernel_panel_plots_what_it_measures_however_far_out(press_run, monkeypatch):
     real = bench.DownBench
     monkeypatch.setattr(bench, "DownBench", lambda *a, pool_bytes: real(*a, pool_bytes=2**16))
-    far_out = property(lambda result: 200 if result.zeros else 0.01)
-    monkeypatch.setattr(bench.Comparison, "speedup", far_out)
+    slow, fast = bench.Timing((0.01,)), bench.Timing((200,))
+    monkeypatch.setattr(bench.Comparison, "ratios", lambda self, _: fast if self.zeros else slow)
     plot, said = press_run("sweep", d=25, tokens=2)
     [ax] = plot.axes
-    limit, *dots = ax.lines
+    limit = ax.lines[0]
+    dots = [line for line in ax.lines if line.get_marker() == "o"]
     assert limit.get_ydata()[-1] == pytest.approx(1 / (1 - 0.97**2))
     assert [dot.get_ydata()[0] for dot in dots] == [0.01, 200, 200, 200, 200]
     assert "0% zeros: 0.01× (range " in said

@@ -181,7 +181,7 @@ def test_a_live_figure_answers_the_keyboard(page, name):
     "name, control, choice, words",
     [
         ("train_both", "Clip at", "1", "ReLU² has loss"),
-        ("train", "Block", "gelu", re.compile("Step 300 of 300: .*, 0% zeros")),
+        ("train", "Block", "GELU", re.compile("Step 300 of 300: .*, 0% zeros")),
         ("sweep", "Tokens", "2", "95% zeros"),
     ],
 )
@@ -195,6 +195,16 @@ def test_a_panel_opens_with_a_run_and_replaces_it(page, name, control, choice, w
     expect(panel.get_by_role("button")).to_be_enabled(timeout=checks.PATIENCE_MS)
     expect(panel.locator(".sr-plot > svg")).to_have_count(1)
     assert panel.locator("[data-mime-type$=stderr]").all_inner_texts() == []
+
+
+def test_an_interrupt_stops_a_long_training(page):
+    panel = output(page, "train")
+    panel.get_by_label("Steps").select_option(label="10000")
+    panel.get_by_role("button", name="Run Interact").click()
+    panel.get_by_text("of 10000").wait_for()
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.interrupt()")
+    panel.get_by_text("KeyboardInterrupt").first.wait_for()
+    expect(panel.get_by_role("button", name="Run Interact")).to_be_enabled()
 
 
 def test_figures_follow_the_dark_theme(page):
