@@ -38,9 +38,11 @@ class _Decimals(LogFormatter):
 def narrowed(wide: Figure) -> Figure:
     """A copy of a plot, with its panels in one column and its legends as one below them."""
     figure = copy.deepcopy(wide)
-    keys: dict[str, Artist | None] = {}
+    keys: dict[str, Artist] = {}
     for legend in [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]:
-        keys |= {t.get_text(): h for t, h in zip(legend.texts, legend.legend_handles, strict=True)}
+        for text, handle in zip(legend.texts, legend.legend_handles, strict=True):
+            if handle is not None:
+                keys[text.get_text()] = handle
         legend.set_visible(False)
     figure.legends.clear()
     panels = [ax for ax in figure.axes if ax.axison]  # the others only held a legend

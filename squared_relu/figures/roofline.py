@@ -46,9 +46,9 @@ def _machines(measured: Roofline) -> dict[str, dict[str, object]]:
     on_cpu = [Comparison.from_json(case) for case in recorded("bench-cpu")["results"]]
     on_gpu = [Comparison.from_json(case) for case in card["results"]["graph"]["cases"]]
     theirs = _cpu(fit_roofline(on_cpu))
-    cpu = {"kind": "CPU", "overheads": fit_overheads(on_cpu, theirs)}
-    gpu = {"kind": "GPU", "overheads": fit_overheads(on_gpu, _GPUS["H100"])}
-    machines = {
+    cpu: dict[str, object] = {"kind": "CPU", "overheads": fit_overheads(on_cpu, theirs)}
+    gpu: dict[str, object] = {"kind": "GPU", "overheads": fit_overheads(on_gpu, _GPUS["H100"])}
+    machines: dict[str, dict[str, object]] = {
         "Measured above": cpu | {"hardware": _cpu(measured)},
         "The recorded CPU": cpu | {"hardware": theirs, "records": _recorded(on_cpu)},
     }
