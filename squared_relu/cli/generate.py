@@ -38,11 +38,12 @@ def run(args: argparse.Namespace) -> None:
 
     from .. import pretrained
     from ..decoder import Decoder
-    from ..decoder.models import READERS
+    from ..decoder.families import FAMILIES
     from ..decoder.settings import TOKENS, UnsupportedDefault
 
-    if (family := pretrained.configuration(args.model).model_type) not in READERS:
-        raise InputError(f"{args.model} is a {family} model; the decoder has {', '.join(READERS)}")
+    family = pretrained.configuration(args.model).model_type
+    if family not in FAMILIES:
+        raise InputError(f"{args.model} is a {family} model; the decoder has {', '.join(FAMILIES)}")
     model, tokenizer = pretrained.load(args.model)
     prompt, turn_ends = args.prompt, set[int]()
     if args.chat:

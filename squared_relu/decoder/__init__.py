@@ -1,8 +1,8 @@
 """A whole model's decoding loop, with as few bytes and as little Python as we could leave in it.
 
-Read `generation` first, for the loop, then `layers` and `products`, which are compiled. `weights`
-holds the copies, and `t5`, `gpt2` and `llama` each say where a family keeps its parts.
-`check` compares the copy with the model.
+Read `generation` first, for the loop, then `layers`, which is compiled, and runs the same block as
+`SparseFFN` does. `weights` holds the copies, and `families` lists the files that say where each
+kind of model keeps its parts. `check` compares the copy with the model.
 """
 
 import warnings
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .check import check_copy
 from .generation import Generation
-from .models import read_model, stock_model
+from .families import read_model, stock_model
 from .settings import Settings, check_number, read_settings
 from .vocabulary import Vocabulary
 from .weights import Savings, Store
@@ -51,10 +51,12 @@ class Decoder:
 
     @torch.no_grad()
     def _read(self, model: Any, savings: Savings) -> None:
-        stock, store = stock_model(model), Store(savings)
+        stock = stock_model(model)
+        store = Store(savings, dim=model.config.hidden_size)
         found = read_model(model, store)
-        self.stack, self.encoder = found.decoder, found.encoder
-        self.vocabulary = Vocabulary(found.head, store, found.cap)
+        self.stack = found.decoder
+        self.encoder = found.encoder
+        self.vocabulary = Vocabulary(model.lm_head, store, found.cap)
         self.generation_config = model.generation_config
         check_copy(model, stock, found, self.vocabulary, savings.int8)
 
@@ -73,7 +75,8 @@ class Decoder:
         others. Any other setting that would change the tokens raises an error that names it, and so
         do logits that are not finite.
         """
-        generation, ids = self.stream(input_ids, max_new_tokens, **settings), _ids(input_ids)
+        ids = _ids(input_ids)
+        generation = self.stream(ids, max_new_tokens, **settings)
         start = torch.full((len(ids), 1), generation.settings.start or 0) if self.encoder else ids
         return torch.column_stack([start.cpu(), *generation]).to(ids.device)
 
@@ -92,7 +95,8 @@ class Decoder:
         length = 1 if self.encoder else ids.shape[1]
         chosen = read_settings(self.generation_config, settings, length)
         prompts = self._prompts(ids, attention_mask, chosen)
-        longest, most = max(map(len, prompts)), self.stack.longest
+        longest = max(map(len, prompts))
+        most = self.stack.longest
         if most and longest + chosen.steps - 1 > most:
             raise ValueError(
                 f"a prompt of {longest:,} tokens and {chosen.steps:,} new ones pass the model's "
@@ -100,7 +104,7 @@ class Decoder:
             )
         if self.encoder:
             check_number("decoder_start_token_id", chosen.start, Integral, 0, self._size - 1)
-        return Generation((self.stack, self.encoder), self.vocabulary, prompts, chosen)
+        return Generation(self.stack, self.encoder, self.vocabulary, prompts, chosen)
 
     @property
     def _size(self) -> int:
@@ -133,7 +137,7 @@ def _encoders_read_padding() -> bool:
     return not transformers.__version__.startswith(("5.0.", "5.1."))
 
 
-def _ids(input_ids: Any) -> Tensor:
+def _ids(input_ids: object) -> Tensor:
     if not isinstance(input_ids, Tensor | ndarray | list):
         raise TypeError(f"input_ids must be a tensor of tokens, not a {type(input_ids).__name__}")
     ids = torch.as_tensor(input_ids)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..layers import is_conv1d, matrix
-from .generation import Cache, places_of
+from .generation import KVCache, positions_of
 from .vocabulary import Vocabulary
 from .weights import Model, quantise
 
@@ -36,10 +36,10 @@ def check_copy(model: Any, stock: Any, copy: Model, vocabulary: Vocabulary, int8
     if not np.isfinite(best).all():
         raise ValueError("the model's logits are not finite; look for NaN in its weights")
 
-    cache = Cache(copy.decoder, 1, count)
+    cache = KVCache(copy.decoder, 1, count)
     if copy.encoder:
         cache.encode(copy.encoder, [tokens])
-    found = vocabulary.logits(cache.forward(tokens, places_of([tokens])))
+    found = vocabulary.logits(cache.forward(tokens, positions_of([tokens])))
 
     # A bias may ban any number of tokens, and must not loosen the test of the others.
     size = abs(best).max() + np.abs(logits - best[:, None]).clip(max=SPREAD).mean()
@@ -78,7 +78,7 @@ def _embed(table: nn.Embedding, ids: Tensor) -> Tensor:
     return table.forward(ids.to(table.weight.device)).cpu().double()
 
 
-def _project(layer: Any, int8: bool, x: Tensor) -> Tensor:
+def _project(layer: nn.Linear, int8: bool, x: Tensor) -> Tensor:
     outputs = []
     for rows in matrix(layer).split(256):
         if int8:

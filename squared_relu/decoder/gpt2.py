@@ -2,19 +2,28 @@
 
 from typing import Any
 
-from .weights import Layer, Model, Stack, Store, floats, norm
+from .weights import Attention, Layer, Model, Stack, Store, floats
 
 
 def read(model: Any, store: Store) -> Model:
-    config, body, layers = model.config, model.transformer, []
-    heads, head_dim = config.n_head, config.n_embd // config.n_head
-    for number, layer in enumerate(body.h):
-        a, f = layer.attn, layer.mlp
-        scaling = head_dim**-0.5 if config.scale_attn_weights else 1
-        scaling /= number + 1 if config.scale_attn_by_inverse_layer_idx else 1
-        attention = store.attention(layer.ln_1, (a.c_attn,), a.c_proj, heads=heads, scaling=scaling)
-        block = store.block(layer.ln_2, config.activation_function, f.c_fc, f.c_proj)
-        layers.append(Layer(attention, block))
-    embeddings, positions = store.table(body.wte.weight), floats(body.wpe.weight)
-    parts = embeddings, layers, norm(body.ln_f, config.n_embd), heads, head_dim
-    return Model(Stack(*parts, positions=positions, longest=len(positions)), model.lm_head)
+    config, body = model.config, model.transformer
+    head_dim = config.n_embd // config.n_head
+    layers = []
+    for number, layer in enumerate(body.h, start=1):
+        scaling = head_dim**-0.5 if config.scale_attn_weights else 1.0
+        if config.scale_attn_by_inverse_layer_idx:
+            scaling /= number
+        qkv, out = store.matrices([layer.attn.c_attn], [layer.attn.c_proj])
+        attention = Attention(store.norm(layer.ln_1), qkv, out, config.n_head, scaling)
+        block = store.block(config.activation_function, up=layer.mlp.c_fc, down=layer.mlp.c_proj)
+        layers.append(Layer(attention, store.norm(layer.ln_2), block))
+    stack = Stack(
+        embeddings=store.table(body.wte.weight),
+        layers=layers,
+        norm=store.norm(body.ln_f),
+        kv_heads=config.n_head,
+        head_dim=head_dim,
+        position_embeddings=floats(body.wpe.weight),
+        longest=len(body.wpe.weight),
+    )
+    return Model(stack)

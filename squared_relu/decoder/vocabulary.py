@@ -5,18 +5,24 @@ from numpy import float32, ndarray
 from torch import nn
 
 from ..kernels.cpu import threads
-from .products import bounds, chosen_rows, linear
-from .weights import Matrix, Store, bias_of, screen_of
+from ..kernels.cpu.cache import entry
+from ..kernels.cpu.integers import ScreenArrays, upper_bounds
+from ..kernels.cpu.loops import Matrix, linear
+from ..kernels.cpu.products import dot_rows
+from ..kernels.cpu.shares import in_shares, share_of
+from .weights import Store, bias_of, screen_of
 
 
 class Vocabulary:
     def __init__(self, head: nn.Linear, store: Store, cap: float | None = None) -> None:
-        self.values, self.size, self._cap = store.table(head.weight), len(head.weight), cap
-        self.screen = screen_of(head.weight, head.bias) if store.savings.vocabulary else None
-        self._whole = Matrix(self.values, np.ones(self.size, float32), bias_of(head))
+        self.values = store.table(head.weight)
+        self.size = len(self.values)
+        self.screen = screen_of(head) if store.savings.vocabulary else None
+        self._matrix = Matrix(self.values, scale=np.ones(self.size, float32), bias=bias_of(head))
+        self._cap = cap
 
     def logits(self, x: ndarray) -> ndarray:
-        return self._capped(threads.run(linear, self.values.size, x, self._whole))
+        return self._capped(threads.run(linear, self.values.size, x, self._matrix))
 
     def candidates(self, x: ndarray, k: int) -> list[tuple[ndarray, ndarray]]:
         """For each row of `x`, tokens among which are its `k` likeliest, and their logits."""
@@ -25,10 +31,30 @@ class Vocabulary:
         found = []
         for row, bound in enumerate(threads.run(bounds, self.values.size, x, self.screen)):
             hopeful = np.argpartition(bound, -k)[-k:] if k > 1 else bound.argmax(keepdims=True)
-            floor = chosen_rows(x, self._whole, row, hopeful).min()  # k logits reach this
+            floor = some_logits(x[row], self._matrix, hopeful).min()  # k logits reach this
             tokens = np.flatnonzero(~(bound < floor))  # so no other can be among the best k
-            found.append((tokens, self._capped(chosen_rows(x, self._whole, row, tokens))))
+            found.append((tokens, self._capped(some_logits(x[row], self._matrix, tokens))))
         return found
 
     def _capped(self, logits: ndarray) -> ndarray:
         return self._cap * np.tanh(logits / self._cap) if self._cap else logits
+
+
+@entry
+def some_logits(x: ndarray, matrix: Matrix, tokens: ndarray) -> ndarray:
+    dots = np.empty((1, len(matrix.values)), float32)
+    dot_rows(x.reshape(1, -1), 0, matrix.values, tokens, dots)
+    return dots[0][tokens] + matrix.bias[tokens]
+
+
+@entry
+def bounds(shares: int, x: ndarray, screen: ScreenArrays) -> ndarray:
+    """For each row that the screen is a copy of, a number that its product cannot pass."""
+    out = np.empty((len(x), len(screen.q)), float32)
+    bounds_share(shares, x, screen, out)
+    return out
+
+
+@in_shares
+def bounds_share(share: int, shares: int, x: ndarray, screen: ScreenArrays, out: ndarray) -> None:
+    upper_bounds(x, screen, share_of(share, shares, len(screen.q)), out)

@@ -32,9 +32,9 @@ def can_fuse(ffn: Any, x: Tensor) -> bool:
 
 def block(x: Tensor, up: nn.Linear, down: nn.Linear) -> Tensor:
     """`down(relu2(up(x)))`, where `can_fuse` allows it."""
-    inputs, device = [x.reshape(-1, x.shape[-1]), up.weight, down.weight], x.device.type
-    casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    if casting:
+    inputs = [x.reshape(-1, x.shape[-1]), up.weight, down.weight]
+    device = x.device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
         inputs = [each if each.dtype == torch.float64 else each.to(dtype) for each in inputs]
     hooks = list(down._forward_pre_hooks.values())
@@ -72,52 +72,45 @@ class Fused(torch.autograd.Function):
         ctx: Any, dy: Tensor | None, dr: Tensor | None, dh: Tensor | None = None
     ) -> tuple[Tensor | None, ...]:
         x, up, down, r = ctx.saved_tensors
-        dy = r.new_zeros(len(r), len(down)) if dy is None else dy
+        if dy is None:
+            dy = r.new_zeros(len(r), len(down))
         if dh is not None:
             dr = 2 * r * dh + (0 if dr is None else dr)
-        # A second derivative, or a batch of gradients, needs steps that PyTorch can follow.
-        followed = torch.is_grad_enabled() or any(map(_watched, (dy, dr)))
-        route = _followed if followed else _sparse if ctx.sparse else _dense
+        wants_x, wants_up, wants_down, *_ = ctx.needs_input_grad
+
         with torch._C._DisableAutocast():
-            return *route(x, up, down, r, dy, dr, ctx.needs_input_grad), None, None
+            # A second derivative, or a batch of gradients, needs steps that PyTorch can follow.
+            if torch.is_grad_enabled() or _watched(dy) or _watched(dr):
+                dz = 2 * r * (dy @ down) + (0 if dr is None else dr * (r != 0))
+                return dz @ up, dz.T @ x, dy.T @ (r * r), None, None
+
+            dx = dup = ddown = None
+            live = packed_if_it_pays(r, down.T) if ctx.sparse else None
+            if live is None:
+                dz = dense_product(dy * 2, down.T).mul_(r)
+                if dr is not None:
+                    dz += dr * (r != 0)
+                if wants_x:
+                    dx = dense_product(dz, up.T)
+                if wants_up:
+                    dup = dense_product(dz.T, x.T)
+                if wants_down:  # writing over dz is quicker than touching new memory
+                    ddown = dense_product(dy.T, torch.mul(r, r, out=dz).T)
+            else:
+                values = 2 * live.values * live.sample(dy, down.T)  # only where r is not zero
+                if dr is not None:
+                    values += live.gather(dr)
+                dz = live._replace(values=values)
+                if wants_x:
+                    dx = dz.times(up)
+                if wants_up:
+                    dup = dz.transposed(len(up)).times(x)
+                if wants_down:
+                    h = live._replace(values=live.values**2)
+                    ddown = h.transposed(len(up)).times(dy, out=torch.empty_like(down).T).T
+        return dx, dup, ddown, None, None
 
 
 def _watched(gradient: Tensor | None) -> bool:
     batched = torch._C._functorch.is_legacy_batchedtensor
     return gradient is not None and (traced(gradient) or batched(gradient))
-
-
-def _sparse(
-    x: Tensor, up: Tensor, down: Tensor, r: Tensor, dy: Tensor, dr: Tensor | None, wanted: Any
-) -> tuple[Tensor | None, ...]:
-    live = packed_if_it_pays(r, down.T)
-    by_neuron = live.transposed(len(up))
-    dz = 2 * live.values * live.sample(dy, down.T)  # only where r is not zero
-    if dr is not None:
-        dz += live.gather(dr)
-    return (
-        live._replace(values=dz).times(up) if wanted[0] else None,
-        by_neuron(dz).times(x) if wanted[1] else None,
-        by_neuron(live.values**2).times(dy, turned=True).T if wanted[2] else None,
-    )
-
-
-def _dense(
-    x: Tensor, up: Tensor, down: Tensor, r: Tensor, dy: Tensor, dr: Tensor | None, wanted: Any
-) -> tuple[Tensor | None, ...]:
-    dz = dense_product(dy * 2, down.T).mul_(r)
-    if dr is not None:
-        dz += dr * (r != 0)
-    return (
-        dense_product(dz, up.T) if wanted[0] else None,
-        dense_product(dz.T, x.T) if wanted[1] else None,
-        # dz is done with, and writing over it is quicker than touching new memory.
-        dense_product(dy.T, torch.mul(r, r, out=dz).T) if wanted[2] else None,
-    )
-
-
-def _followed(
-    x: Tensor, up: Tensor, down: Tensor, r: Tensor, dy: Tensor, dr: Tensor | None, _: Any
-) -> tuple[Tensor | None, ...]:
-    dz = 2 * r * (dy @ down) + (0 if dr is None else dr * (r != 0))
-    return dz @ up, dz.T @ x, dy.T @ (r * r)

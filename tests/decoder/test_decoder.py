@@ -171,7 +171,7 @@ def test_no_saving_changes_a_token(name):
     expected = model.generate(IDS, max_new_tokens=12)
     for savings in STEPS.values():
         decoder = Decoder.with_savings(model, savings)
-        assert decoder.stack.layers[0].block.first.values.itemsize == (2 if savings.narrow else 4)
+        assert decoder.stack.layers[0].block.up.values.itemsize == (2 if savings.narrow else 4)
         assert torch.equal(decoder.generate(IDS, 12), expected)
 
 
@@ -180,7 +180,7 @@ def test_16_bits_are_used_only_where_they_lose_nothing(dtype):
     model = model_of("arcee").to(dtype).float()
     ups = [layer.mlp.up_proj.weight.data for layer in model.model.layers]
     ups[1][-1, -1] = 1 + 2**-20
-    stored = [Store(Savings()).exact(up)[0] for up in ups]
+    stored = [Store(Savings(), dim=200).exact(up)[0] for up in ups]
     assert [values.itemsize for values in stored] == [2, 4]
     assert all(np.array_equal(widened(a), b) for a, b in zip(stored, ups, strict=True))
 
@@ -190,7 +190,7 @@ def test_dead_rows_are_never_read_and_the_zeros_are_the_trackers():
     model.transformer.h[0].mlp.c_fc.bias.data[:5] = -99
     decoder = Decoder(model)
     block = decoder.stack.layers[0].block
-    block.first.values[:5] = block.down.values[:5] = np.nan
+    block.up.values[:5] = block.down.values[:5] = np.nan
     assert torch.equal(decoder.generate(IDS, 6), model.generate(IDS, max_new_tokens=6))
     next(generation := decoder.stream(IDS))
     with track_sparsity(model) as tracker:

@@ -6,9 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from squared_relu.decoder.products import bounds
-from squared_relu.decoder.weights import screen_of
+from squared_relu.decoder.vocabulary import bounds
+from squared_relu.kernels.cpu.integers import ScreenArrays
 from squared_relu.kernels.screen import make_screen, upper_bound
+
+
+def screen_of(weight):
+    return ScreenArrays(*(part.numpy() for part in make_screen(weight)))
 
 
 @given(

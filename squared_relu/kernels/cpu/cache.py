@@ -15,24 +15,28 @@ from numba.core.caching import FunctionCache
 
 # The inner functions are called only from compiled code, and compile sooner without wrappers.
 inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = njit(error_model="numpy", no_cpython_wrapper=True, forceinline=True, _nrt=False)
 
 
-def entry(function: Callable[..., Any]) -> Any:
+def entry(function: Callable[..., object]) -> Any:
     """For a function that Python calls."""
-    return cached(njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function))
+    dispatcher = njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError, OSError):  # there is no folder to use
+        dispatcher._cache = _OptionalCache(function)
+    return dispatcher
 
 
 class _OptionalCache(FunctionCache):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
         folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
         paths = sorted(path for folder in folders for path in folder.glob("*.py"))
         self._digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
+    def _index_key(self, sig: object, codegen: object) -> object:
         return super()._index_key(sig, codegen), self._digest
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: object, target_context: object) -> object:
         try:
             return super().load_overload(sig, target_context)
         except Exception:  # a damaged pickle can raise anything
@@ -40,13 +44,6 @@ class _OptionalCache(FunctionCache):
                 self.flush()  # so that what is compiled now can take its place
             return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: object, data: object) -> None:
         with suppress(Exception):
             super().save_overload(sig, data)
-
-
-def cached(dispatcher: Any) -> Any:
-    """As `dispatcher.enable_caching()`, for a function that `njit` returned."""
-    with suppress(RuntimeError, OSError):  # there is no folder to use
-        dispatcher._cache = _OptionalCache(dispatcher.py_func)
-    return dispatcher

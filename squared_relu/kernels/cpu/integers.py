@@ -9,43 +9,74 @@ their slack. `q·p` is exact until its lanes are added up, so it stays within th
 `screen` allows for.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, float64, ndarray, uintp
+from numba import types
+from numba.extending import overload
+from numpy import float32, float64, ndarray
 
 from ..screen import HUGE, TINY
 from .cache import inner
+from .products import dot_all
+
+
+class ScreenArrays(NamedTuple):
+    """A `Screen`, as the loops take it."""
+
+    q: ndarray
+    scale: ndarray
+    slack: ndarray
+    offset: ndarray
+
+
+NO_SCREEN = ScreenArrays(np.empty((0, 0), np.int8), *np.empty((3, 0), float32))
 
 
 @inner
 def rounded(x: ndarray) -> tuple[ndarray, ndarray]:
-    """The integers, and for each token its step, `128 * sum(|e|)` and its norm."""
+    """The integers `p`, and each token's step, which is NaN if the token is not finite."""
     tokens, dim = x.shape
-    p, facts = np.empty((tokens, dim), np.int16), np.empty((tokens, 3), float32)
+    p = np.zeros((tokens, dim), np.int16)
+    steps = np.full(tokens, np.nan, float32)
     most = min(2**15 - 1, 2**28 // dim)  # so that a lane's dim / 16 products fit in 32 bits
     for token in range(tokens):
-        largest = squares = left = 0.0
-        for i in range(uintp(dim)):
-            feature = float64(x[token, i])
-            largest, squares = max(largest, abs(feature)), squares + feature * feature
-        finite = squares < np.inf
-        step = float64(float32(max(largest / most, 1e-30)))
-        for i in range(uintp(dim)):
-            whole = np.rint(x[token, i] * (1 / step)) if finite else 0.0
-            p[token, i], left = whole, left + abs(x[token, i] - step * whole)
-        facts[token, 0], facts[token, 1] = step if finite else np.nan, 128 * left
-        facts[token, 2] = np.sqrt(squares)
-    return p, facts
+        largest = magnitudes = 0.0
+        for feature in x[token]:
+            largest = max(largest, abs(feature))
+            magnitudes += abs(feature)
+        if magnitudes < np.inf:
+            steps[token] = max(largest / most, 1e-30)
+            inverse = 1 / float64(steps[token])
+            for i in range(dim):
+                p[token, i] = np.rint(x[token, i] * inverse)
+    return p, steps
 
 
 @inner
-def to_bounds(dots: ndarray, facts: ndarray, terms: Any, start: int, stop: int) -> None:
-    """Turn each `q·p` from `start` to `stop` into `screen.upper_bound`."""
-    scale, slack, offset = terms
-    for token in range(len(dots)):
-        step, margin, norm = facts[token, 0], facts[token, 1], facts[token, 2]
-        norm = norm if TINY <= norm <= HUGE else float32(np.inf)
-        for j in range(uintp(start), uintp(stop)):
-            dot = step * dots[token, j] + margin
-            dots[token, j] = scale[j] * dot + slack[j] * norm + offset[j]
+def upper_bounds(x: ndarray, screen: ScreenArrays, neurons: range, out: ndarray) -> None:
+    """Write `screen.upper_bound` to `out[:, neurons]`."""
+    p, steps = rounded(x)
+    dot_all(p, screen.q, neurons, out)
+    for token, step in enumerate(steps):
+        squares = errors = 0.0
+        for i in range(x.shape[1]):
+            feature = float64(x[token, i])
+            squares += feature * feature
+            errors += abs(feature - float64(step) * p[token, i])
+        margin = float32(128 * errors)
+        norm = float32(np.sqrt(squares) if TINY**2 <= squares <= HUGE**2 else np.inf)
+        for j in neurons:
+            dot = step * out[token, j] + margin
+            out[token, j] = screen.scale[j] * dot + screen.slack[j] * norm + screen.offset[j]
+
+
+def operand(x: ndarray, values: ndarray) -> Any:
+    """What to multiply `values` by, and then each token's products: int8 takes integers."""
+
+
+@overload(operand, strict=False)
+def _operand(x: types.Array, values: types.Array) -> object:
+    if values.dtype == types.int8:
+        return lambda x, values: rounded(x)
+    return lambda x, values: (x, np.ones(len(x), float32))

@@ -1,4 +1,7 @@
-"""Which models the decoder can read, and refusing one that does more than its class says."""
+"""Which models the decoder can read, and refusing one that does more than its class says.
+
+To add a family, write a `read` like `gpt2.read`, and give it a row in `FAMILIES`.
+"""
 
 import copy
 import math
@@ -7,21 +10,25 @@ from typing import Any
 
 import torch
 
-from ..inplace import SparseDown
-from ..layers import DTYPES, PLAIN, forward_from
+from ..layers import DTYPES, PLAIN, is_replaced
 from ..sparse import SparseFFN
 from . import gpt2, llama, t5
 from .weights import Model, Store
 
-READERS = {"t5": t5, "gpt2": gpt2, "arcee": llama, "nanochat": llama, "llama": llama}
-CLASSES: tuple[str, ...] = ("T5ForConditionalGeneration", "GPT2LMHeadModel")
-CLASSES += ("ArceeForCausalLM", "NanoChatForCausalLM", "LlamaForCausalLM")
+FAMILIES = {  # by model_type: the class in transformers, and what copies its weights
+    "t5": ("T5ForConditionalGeneration", t5.read),
+    "gpt2": ("GPT2LMHeadModel", gpt2.read),
+    "arcee": ("ArceeForCausalLM", llama.read),
+    "nanochat": ("NanoChatForCausalLM", llama.read),
+    "llama": ("LlamaForCausalLM", llama.read),
+}
 
 
 def read_model(model: Any, store: Store) -> Model:
     from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-    found = READERS[model.config.model_type].read(model, store)
+    _, read = FAMILIES[model.config.model_type]
+    found = read(model, store)
     stack = found.decoder
     # A few tokens would not show a window, so see what cache transformers makes of the config.
     for layer in DynamicCache(config=model.config).layers:
@@ -35,9 +42,10 @@ def read_model(model: Any, store: Store) -> Model:
 def stock_model(model: Any) -> Any:
     """The model as its configuration describes it, with no weights. Refuses one with other code."""
     kind = type(model)
-    if kind.__name__ not in CLASSES or not kind.__module__.startswith("transformers."):
+    classes = [name for name, _ in FAMILIES.values()]
+    if kind.__name__ not in classes or not kind.__module__.startswith("transformers."):
         raise TypeError(
-            f"the decoder takes transformers' {', '.join(CLASSES)}, and not a {kind.__name__}; "
+            f"the decoder takes transformers' {', '.join(classes)}, and not a {kind.__name__}; "
             "merge any adapter first, or use `sparsify` with the model's own generate"
         )
     if getattr(model.config, "is_causal", True) is not True:
@@ -60,7 +68,8 @@ def _change(model: Any, name: str, expected: Any) -> str | None:
     """How this part differs from the one that the configuration describes, `sparsify` apart."""
     path, _, last = name.rpartition(".")
     parent = model.get_submodule(path)
-    if (module := parent._modules.get(last) if name else model) is None:
+    module = parent._modules.get(last) if name else model
+    if module is None:
         return None if isinstance(parent, SparseFFN) else "is missing"
     if isinstance(module, SparseFFN):
         probe = torch.tensor([-1.0, 3.0])
@@ -70,7 +79,7 @@ def _change(model: Any, name: str, expected: Any) -> str | None:
             return f"computes {module.activation}, unlike its configuration"
     elif type(module) is not type(expected):
         return f"is a {type(module).__name__}, not a {type(expected).__name__}"
-    if (owner := forward_from(module)) is not module and not isinstance(owner, SparseDown):
+    if is_replaced(module):
         return "has a forward of its own"
     for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
         ours = hasattr(hook, "only_looks") or "output_capturing" in getattr(hook, "__module__", "")
