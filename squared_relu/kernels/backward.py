@@ -7,6 +7,7 @@ finds the zeros, has to be dense.
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import PLAIN, forward_from, traced
@@ -77,37 +78,32 @@ class Fused(torch.autograd.Function):
         if dh is not None:
             dr = 2 * r * dh + (0 if dr is None else dr)
         wants_x, wants_up, wants_down, *_ = ctx.needs_input_grad
+        # A second derivative, or a batch of gradients, needs steps that PyTorch can follow.
+        followed = torch.is_grad_enabled() or _watched(dy) or _watched(dr)
+        live = packed_if_it_pays(r, down.T) if ctx.sparse and not followed else None
 
-        with torch._C._DisableAutocast():
-            # A second derivative, or a batch of gradients, needs steps that PyTorch can follow.
-            if torch.is_grad_enabled() or _watched(dy) or _watched(dr):
-                dz = 2 * r * (dy @ down) + (0 if dr is None else dr * (r != 0))
-                return dz @ up, dz.T @ x, dy.T @ (r * r), None, None
+        if live is None:
+            linear = F.linear if followed else dense_product
+            with torch._C._DisableAutocast():
+                dz = linear(dy * 2, down.T).mul_(r)
+                if dr is not None:
+                    dz = dz + dr * (r != 0)
+                dx = linear(dz, up.T) if wants_x else None
+                dup = linear(dz.T, x.T) if wants_up else None
+                spare = None if followed else dz  # quicker to write over than new memory
+                ddown = linear(dy.T, torch.mul(r, r, out=spare).T) if wants_down else None
+            return dx, dup, ddown, None, None
 
-            dx = dup = ddown = None
-            live = packed_if_it_pays(r, down.T) if ctx.sparse else None
-            if live is None:
-                dz = dense_product(dy * 2, down.T).mul_(r)
-                if dr is not None:
-                    dz += dr * (r != 0)
-                if wants_x:
-                    dx = dense_product(dz, up.T)
-                if wants_up:
-                    dup = dense_product(dz.T, x.T)
-                if wants_down:  # writing over dz is quicker than touching new memory
-                    ddown = dense_product(dy.T, torch.mul(r, r, out=dz).T)
-            else:
-                values = 2 * live.values * live.sample(dy, down.T)  # only where r is not zero
-                if dr is not None:
-                    values += live.gather(dr)
-                dz = live._replace(values=values)
-                if wants_x:
-                    dx = dz.times(up)
-                if wants_up:
-                    dup = dz.transposed(len(up)).times(x)
-                if wants_down:
-                    h = live._replace(values=live.values**2)
-                    ddown = h.transposed(len(up)).times(dy, out=torch.empty_like(down).T).T
+        values = 2 * live.values * live.sample(dy, down.T)  # only where r is not zero
+        if dr is not None:
+            values += live.gather(dr)
+        live_dz = live._replace(values=values)
+        live_h = live._replace(values=live.values**2)
+        dx = live_dz.times(up) if wants_x else None
+        dup = live_dz.transposed(len(up)).times(x) if wants_up else None
+        ddown = torch.empty_like(down) if wants_down else None
+        if ddown is not None:
+            live_h.transposed(len(up)).times(dy, out=ddown.T)
         return dx, dup, ddown, None, None
 
 

@@ -38,22 +38,20 @@ def assert_same(got, expected, tolerance=1e-5):
         assert (a.double() - b).abs().max() <= tolerance * b.abs().max()
 
 
-@pytest.fixture
-def routes(monkeypatch):
-    taken = []
-    for name in "_sparse", "_dense", "_followed":
-        real = getattr(backward, name)
-        monkeypatch.setattr(backward, name, lambda *a, n=name, f=real: taken.append(n) or f(*a))
-    return taken
-
-
-@pytest.mark.parametrize(("zeros", "route"), [(0.5, "_dense"), (0.95, "_sparse")])
-def test_both_routes_match_the_plain_block_in_float64(zeros, route, routes):
+@pytest.mark.parametrize("zeros", [0.5, 0.95])
+def test_the_dense_and_the_sparse_route_match_the_plain_block_in_float64(zeros):
     plain, fused, x = twins(zeros=zeros)
     x = x.view(3, 50, -1)
     assert_same(step(fused, x), step(plain.double(), x))
-    assert routes == [route]
     assert_same(step(fused.double(), x), step(plain, x), 1e-13)
+
+
+def test_neither_direction_reads_the_down_weights_of_a_neuron_that_never_fires():
+    plain, fused, x = twins()
+    for block in plain, fused:
+        block.up.weight.data[5] = 0
+    fused.down.weight.data[:, 5] = torch.nan
+    assert_same(step(fused, x), step(plain, x))
 
 
 def test_first_and_second_derivatives_match_finite_differences():
@@ -77,10 +75,11 @@ def test_the_packed_products_match_dense_ones_at_any_shape(data):
     h = torch.randn(tokens, hidden) * (torch.rand(tokens, hidden) < live)
     rows, left = torch.randn(hidden, width), torch.randn(tokens, width)
     rows = rows.T.contiguous().T if data.draw(st.booleans()) else rows
-    found, turned = packed.pack(h, 1), data.draw(st.booleans())
+    found = packed.pack(h, 1)
+    out = torch.empty(width, tokens).T if data.draw(st.booleans()) else None
     close = {"atol": 2e-4, "rtol": 1e-4}
-    assert_close(found.times(rows, turned=turned), h @ rows, **close)
-    assert_close(found.transposed(hidden)(found.values).times(left), h.T @ left, **close)
+    assert_close(found.times(rows, out=out), h @ rows, **close)
+    assert_close(found.transposed(hidden).times(left), h.T @ left, **close)
     assert_close(torch.from_numpy(found.sample(left, rows)), (left @ rows.T)[h != 0], **close)
 
 
@@ -147,15 +146,17 @@ def test_transforms_and_copies_work():
     assert_close(SparseFFN.from_dense(fused)(x.detach()), plain(x))
 
 
-def test_the_tracker_and_its_penalty_leave_the_block_fused(routes):
+def test_the_tracker_and_its_penalty_leave_the_block_fused():
+    plain, fused, x = twins()
     results = []
-    for block in twins()[:2]:
-        x = twins()[2]
+    for block in plain, fused:
+        block.up.weight.data[5] = 0
+    fused.down.weight.data[:, 5] = torch.nan  # which only the sparse route leaves unread
+    for block in plain, fused:
         with track_sparsity(block, penalty=True) as tracker:
             results.append(step(block, x, lambda x, b=block: b(x) + 50 * tracker.penalty()))
         assert tracker.overall == pytest.approx(0.95, abs=0.005)
     assert_same(*results)
-    assert routes == ["_sparse"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -177,7 +178,7 @@ def test_the_benchmark_checks_what_it_times(monkeypatch):
     timings = training.time_step(32, 8, 0.9, rounds=1)
     fastest = min(timings[name].median for name in ("PyTorch", "NumPy"))
     assert training.speedup(timings).median == fastest / timings["fused"].median
-    real = backward._dense
-    monkeypatch.setattr(backward, "_dense", lambda *args: [1.01 * g for g in real(*args)])
+    real = backward.dense_product
+    monkeypatch.setattr(backward, "dense_product", lambda *args: 1.01 * real(*args))
     with pytest.raises(ArithmeticError, match="the fused block is wrong"):
         training.time_step(32, 8, 0.9)

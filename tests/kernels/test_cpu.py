@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from squared_relu import sparse_down
-from squared_relu.kernels.cpu import simd
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's shared C library")
 
@@ -86,9 +85,8 @@ if sys.platform == "linux":
 
 # Only the functions that depend on the processor are compiled: a whole kernel would take long.
 OTHER_PROCESSOR = """
-import os, numba, numpy as np
-from squared_relu.kernels.cpu import loops, simd
-simd.SUM_LANES = int(os.environ["SUM_LANES"])
+import numba, numpy as np
+from squared_relu.kernels.cpu import products, simd
 
 @numba.njit
 def decode(bits, vectors, scalars):
@@ -99,8 +97,8 @@ def decode(bits, vectors, scalars):
 
 @numba.njit
 def dots(x, matrix, wanted, one, batch):
-    loops.dot_rows(x, matrix, wanted, one, len(x) - 1)
-    loops.dot_batch(x, matrix, wanted[0], len(matrix), batch)
+    products.dot_rows(x, len(x) - 1, matrix, wanted, one)
+    products.dot_all(x, matrix, range(len(matrix)), batch)
 
 bits, decoded = np.arange(-2**15, 2**15).astype("i2")[None], np.empty((2, 1, 2**16), "f4")
 decode(bits, *decoded)
@@ -137,8 +135,7 @@ def macos_pool():
 
 @pytest.fixture(scope="module")
 def other_processor():
-    lanes = {16: "32", 32: "16"}[simd.SUM_LANES]
-    return run(OTHER_PROCESSOR, NUMBA_CPU_NAME="generic", SUM_LANES=lanes)
+    return run(OTHER_PROCESSOR, NUMBA_CPU_NAME="generic")
 
 
 def test_concurrent_callers_on_the_pool_that_macos_uses(macos_pool):
@@ -174,7 +171,7 @@ def test_float16_on_a_processor_without_instructions_for_it(other_processor):
     assert "float16 True True" in other_processor
 
 
-def test_dot_products_at_the_width_that_other_processors_use(other_processor):
+def test_dot_products_on_a_processor_with_narrow_vectors(other_processor):
     assert "dots True True" in other_processor
 
 

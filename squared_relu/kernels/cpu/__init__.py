@@ -19,7 +19,9 @@ from .integers import NO_SCREEN, ScreenArrays
 from .simd import BITS, as_array
 
 # A number of each dtype, from which Numba learns what an address holds.
-_LIKE = {dtype: as_array(torch.ones(1, dtype=dtype, device="cpu"))[0] for dtype in (torch.float32, *BITS)}
+_LIKE = {
+    dtype: as_array(torch.ones(1, dtype=dtype, device="cpu"))[0] for dtype in (torch.float32, *BITS)
+}
 
 
 def down(h: Tensor, rows: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy import float32, intp, ndarray, uintp
 
 from .cache import entry, inlined, inner
-from .products import aligned_empty, dot_rows, nonzero
+from .products import aligned_empty, finish_dot, nonzero
 from .shares import in_shares, share_of
-from .simd import LANES, fma, load, load_one, store
+from .simd import LANES, dot, fma, load, load_one, store, zero_sums
 
 BAND_BYTES = 384 * 1024  # most of a small second-level cache
 BAND_ROWS = BAND_BYTES // (4 * LANES)
@@ -50,8 +50,8 @@ def pack_share(share: int, shares: int, h: ndarray, sparse: Csr) -> None:
     found = np.empty(h.shape[1], intp)
     for token in share_of(share, shares, len(h)):
         for at, j in enumerate(nonzero(h, token, range(h.shape[1]), found), indptr[token]):
-            indices[at] = j
-            values[at] = h[token, j]
+            indices[uintp(at)] = j
+            values[uintp(at)] = load_one(h, token, j)
 
 
 @entry
@@ -70,13 +70,21 @@ def product_share(
     for strip in share_of(share, shares, (dense.shape[1] + LANES - 1) // LANES):
         columns = slice(intp(strip) * LANES, intp(strip + 1) * LANES)
         sums[:] = 0
+        zeros = load(sums, 0, 0)
         for k, top in enumerate(range(0, len(dense), BAND_ROWS)):
             copy(dense[top : top + BAND_ROWS, columns], band)
             for i in range(len(out)):
-                vector = load(sums, i, 0)
-                for at in range(cuts[k, i], cuts[k + 1, i]):
-                    vector = fma(values[at], load(band, indices[at] - top, 0), vector)
-                store(sums, i, 0, vector)
+                even = load(sums, i, 0)  # two sums, so that neither waits for the other's add
+                odd = zeros
+                at, end = cuts[k, i], cuts[k + 1, i]
+                while at + uintp(1) < end:
+                    after = at + uintp(1)
+                    even = fma(values[at], load(band, indices[at] - top, 0), even)
+                    odd = fma(values[after], load(band, indices[after] - top, 0), odd)
+                    at += uintp(2)
+                if at < end:
+                    even = fma(values[at], load(band, indices[at] - top, 0), even)
+                store(sums, i, 0, fma(float32(1), even, odd))
         copy(sums, out[:, columns])
 
 
@@ -93,18 +101,21 @@ def sampled_share(
 ) -> None:
     _, indices, values = sparse
     band = aligned_empty(height, left.shape[1])
-    rows = np.empty(height, intp)
-    dots = np.empty((len(left), height), float32)
+    whole = left.shape[1] - left.shape[1] % LANES
     for k in share_of(share, shares, len(cuts) - 1):
         top = intp(k) * height
         copy(right[top : top + height], band)
         for i in range(len(left)):
-            ours = range(cuts[k, i], cuts[k + 1, i])
-            for n, at in enumerate(ours):
-                rows[n] = indices[at] - top
-            dot_rows(left, i, band, rows[: len(ours)], dots)
-            for n, at in enumerate(ours):
-                values[at] = dots[i, rows[n]]
+            end = cuts[k + 1, i]
+            for at in range(cuts[k, i], end, uintp(2)):  # two share each load of `left`
+                after = min(at + uintp(1), end - uintp(1))
+                a, b = indices[at] - top, indices[after] - top
+                sums_a = sums_b = zero_sums(left)
+                for column in range(0, whole, LANES):
+                    sums_a = dot(sums_a, left, i, band, a, column)
+                    sums_b = dot(sums_b, left, i, band, b, column)
+                values[at] = finish_dot(sums_a, left, i, band, a)
+                values[after] = finish_dot(sums_b, left, i, band, b)
 
 
 @inner
@@ -121,11 +132,16 @@ def cuts_at(sparse: Csr, columns: int, step: int) -> ndarray:
 
 @inlined
 def copy(source: ndarray, target: ndarray) -> None:
-    """Copy as much as fits, as float32. Small tiles keep a transposed matrix in cache."""
+    """Copy as much as fits, as float32. Small squares keep a transposed matrix in cache."""
     height = min(len(source), len(target))
     width = min(source.shape[1], target.shape[1])
-    for top in range(0, height, 16):
-        for left in range(0, width, LANES):
-            for i in range(uintp(top), uintp(min(top + 16, height))):
-                for j in range(uintp(left), uintp(min(left + LANES, width))):
+    by_rows = source.strides[1] == source.itemsize and target.strides[1] == target.itemsize
+    whole = width - width % LANES if by_rows else 0
+    for i in range(height):
+        for j in range(0, whole, LANES):
+            store(target, i, j, load(source, i, j))
+    for left in range(whole, width, 16):
+        for top in range(0, height, 16):
+            for j in range(uintp(left), uintp(min(left + 16, width))):
+                for i in range(uintp(top), uintp(min(top + 16, height))):
                     target[i, j] = load_one(source, i, j)

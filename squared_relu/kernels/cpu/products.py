@@ -131,11 +131,19 @@ def four_dots(
             b = dot(b, x, tokens[1], matrix, rows[1], column)
             c = dot(c, x, tokens[2], matrix, rows[2], column)
             d = dot(d, x, tokens[3], matrix, rows[3], column)
-    for pair, product in enumerate((total(a), total(b), total(c), total(d))):
-        token, row = tokens[pair], rows[pair]
-        for column in range(stop, matrix.shape[1]):  # too few to fill a vector
-            product += x[token, column] * load_one(matrix, row, column)
-        out[uintp(token), uintp(row)] = product
+    for pair, sums in enumerate((a, b, c, d)):
+        token, row = uintp(tokens[pair]), uintp(rows[pair])
+        out[token, row] = finish_dot(sums, x, token, matrix, row)
+
+
+@inlined
+def finish_dot(sums: object, x: ndarray, token: int, matrix: ndarray, row: int) -> float:
+    """Add up the lanes, and the products of the last columns, which are too few for a vector."""
+    product = total(sums)
+    width = matrix.shape[1]
+    for column in range(width - width % LANES, width):
+        product += x[token, column] * load_one(matrix, row, column)
+    return product
 
 
 @inlined

@@ -131,7 +131,9 @@ def prefetch(builder: IRBuilder, matrix: _Array, row: Value, column: Value) -> N
     first = builder.bitcast(matrix.address(row, column), cgutils.voidptr_t)
     hints = _I32(0), _I32(3), _I32(1)  # to read, into the nearest cache, and data
     for offset in range(0, LANES * matrix.dtype.bitwidth // 8, CACHE_LINE):
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(first, [_I32(offset)]), *hints)
+        _call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(first, [_I32(offset)]), *hints
+        )
 
 
 @_instruction(lambda *_: _FLOATS)
