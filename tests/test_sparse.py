@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 from squared_relu import SparseFFN, SquaredReLUFFN, edits, make_ffn, sparse_down, sparsify
 from squared_relu.ffn import FFN
-from squared_relu.kernels.cpu import loops
+from squared_relu.kernels.cpu import threads
 
 screens = pytest.mark.parametrize("screen", [False, True])
 
@@ -262,19 +262,18 @@ def test_a_converted_model_compiles_whole_and_keeps_its_kernels(grad, monkeypatc
     torch.compiler.reset()
     dense = Everything()
     model = sparsify(copy.deepcopy(dense), screen=True, backend="numba").double().float()
-    kernels = {name: Mock(wraps=getattr(loops, name)) for name in ("block", "down")}
+    run = Mock(wraps=threads.run)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     for tokens in (1, 3, 1):
         x = torch.randn(tokens, 16)
         expected = dense(x)
         with torch.set_grad_enabled(grad), monkeypatch.context() as patch:
-            for name, kernel in kernels.items():
-                patch.setattr(loops, name, kernel)
+            patch.setattr(threads, "run", run)
             out = compiled(x)
         assert_close(out, expected)
         for twin in dense, model:
             twin.ours.gate.weight.data[tokens].neg_()
-    assert [kernel.call_count for kernel in kernels.values()] == [6, 3]
+    assert run.call_count == 9
     if grad:
         with pytest.raises(RuntimeError, match="train the dense model"):
             out.sum().backward()

@@ -45,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
     if family not in FAMILIES:
         raise InputError(f"{args.model} is a {family} model; the decoder has {', '.join(FAMILIES)}")
     model, tokenizer = pretrained.load(args.model)
-    prompt, turn_ends = args.prompt, set[int]()
+    prompt = args.prompt
+    turn_ends: set[int] = set()
     if args.chat:
         if not tokenizer.chat_template:
             raise InputError(f"{args.model} has no chat template; leave out --chat")
@@ -55,18 +56,18 @@ def run(args: argparse.Namespace) -> None:
         model.generation_config = transformers.GenerationConfig(**kept)
     inputs = tokenizer(prompt, return_tensors="pt", add_special_tokens=not args.chat, verbose=False)
     ids, mask = inputs.input_ids, inputs.attention_mask
-    given = {name: getattr(args, name) for name in ("temperature", "top_k", "seed")}
+    given = {"temperature": args.temperature, "top_k": args.top_k, "seed": args.seed}
     settings = {name: value for name, value in given.items() if value is not None}
     if turn_ends:
         own = model.generation_config.eos_token_id
         settings["eos_token_id"] = [*turn_ends, *np.ravel([] if own is None else own)]
-    printer, zeros = transformers.TextStreamer(tokenizer, skip_special_tokens=True), []
+    printer = transformers.TextStreamer(tokenizer, skip_special_tokens=True)
+    zeros = []
     try:
         decoder = Decoder(model, weights=args.weights)
         del model
-        short = settings | {"attention_mask": mask[:, :1], "min_length": None}
-        decoder.generate(ids[:, :1], 1, **short)  # to compile it
-        start = time.perf_counter()
+        decoder.generate(ids[:, :1], 1, attention_mask=mask[:, :1], min_length=None, **settings)
+        start = time.perf_counter()  # now that it is compiled
         generation = decoder.stream(ids, args.max_new_tokens, attention_mask=mask, **settings)
         if not (decoder.encoder or args.chat):
             printer.put(ids)

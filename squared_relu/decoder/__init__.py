@@ -14,8 +14,8 @@ from numpy import ndarray
 from torch import Tensor
 
 from .check import check_copy
-from .generation import Generation
 from .families import read_model, stock_model
+from .generation import Generation
 from .settings import Settings, check_number, read_settings
 from .vocabulary import Vocabulary
 from .weights import Savings, Store

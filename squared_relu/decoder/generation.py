@@ -3,6 +3,8 @@
 Padding never enters. Every real token is one row of the stream, and knows its own sequence.
 """
 
+from collections.abc import Generator
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -77,6 +79,30 @@ def positions_of(prompts: list[ndarray]) -> Positions:
     return Positions(sequence, position, visible=position + 1)
 
 
+def decode(
+    cache: KVCache, vocabulary: Vocabulary, prompts: list[ndarray], settings: Settings
+) -> Generator[tuple[Tensor, float, float], None, None]:
+    """Each step's tokens, with the two figures that `Generation` reports."""
+    generator = np.random.default_rng(settings.seed)
+    lengths = np.array([len(prompt) for prompt in prompts])  # of each sequence so far
+    inputs = np.concatenate(prompts)
+    at = positions_of(prompts)
+    for _ in range(settings.steps):
+        last = at.visible == lengths[at.sequence]  # marks each sequence's newest token
+        candidates = vocabulary.candidates(cache.forward(inputs, at)[last], settings.top_k)
+        new = [settings.pad] * len(prompts)
+        for sequence, (tokens, logits) in zip(at.sequence[last], candidates, strict=True):
+            new[sequence] = int(tokens[settings.choose(logits, generator)])
+        yield torch.tensor(new), cache.zeros, fmean(len(tokens) for tokens, _ in candidates)
+
+        going = [sequence for sequence in at.sequence[last] if new[sequence] not in settings.ends]
+        if not going:
+            return
+        inputs = np.array([new[sequence] for sequence in going])
+        at = Positions(np.array(going), position=lengths[going], visible=lengths[going] + 1)
+        lengths += 1
+
+
 class Generation:
     """Iterate over it for the new tokens: at each step, a tensor with one for each prompt.
 
@@ -92,46 +118,21 @@ class Generation:
         prompts: list[ndarray],
         settings: Settings,
     ) -> None:
+        starts = [np.array([settings.start])] * len(prompts) if encoder else prompts
+        cache = KVCache(decoder, len(prompts), max(map(len, starts)) + settings.steps)
+        if encoder:
+            cache.encode(encoder, prompts)
+        self._steps = decode(cache, vocabulary, starts, settings)
         self.settings = settings
         self.zeros = self.logits = 0.0
-        self._vocabulary = vocabulary
-        self._steps = settings.steps
-        self._generator = np.random.default_rng(settings.seed)
-        starts = [np.array([settings.start])] * len(prompts) if encoder else prompts
-        self._lengths = np.array([len(start) for start in starts])  # of each sequence so far
-        self._cache = KVCache(decoder, len(prompts), self._lengths.max() + settings.steps)
-        if encoder:
-            self._cache.encode(encoder, prompts)
-        self._tokens = np.concatenate(starts)
-        self._at = positions_of(starts)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Tensor:
-        if not self._steps or not len(self._tokens):
-            raise StopIteration
-        at = self._at
-        last = at.visible == self._lengths[at.sequence]  # marks each sequence's newest token
-        x = self._cache.forward(self._tokens, at)[last]
-        candidates = self._vocabulary.candidates(x, self.settings.top_k)
-
-        new = [self.settings.pad] * len(self._lengths)
-        going = []
-        for sequence, (tokens, logits) in zip(at.sequence[last], candidates, strict=True):
-            new[sequence] = int(tokens[self.settings.choose(logits, self._generator)])
-            if new[sequence] not in self.settings.ends:
-                going.append(sequence)
-
-        self._tokens = np.array([new[sequence] for sequence in going])
-        position = self._lengths[going]
-        self._at = Positions(np.array(going), position, visible=position + 1)
-        self._lengths += 1
-        self._steps -= 1
-        self.zeros = self._cache.zeros
-        self.logits = sum(len(tokens) for tokens, _ in candidates) / len(candidates)
-        return torch.tensor(new)
+        tokens, self.zeros, self.logits = next(self._steps)
+        return tokens
 
     def close(self) -> None:
         """Make no more tokens."""
-        self._steps = 0
+        self._steps.close()

@@ -26,7 +26,7 @@ def feed(shares: int, x: ndarray, norm: Norm, block: Block) -> int:
     """The feed-forward block. Returns how many of its activations are not zero."""
     out = np.empty_like(x)
     fired = feed_forward(shares, normalise(x, norm), block, out)
-    add(x, out)
+    x += out
     return fired
 
 
@@ -49,7 +49,7 @@ def attend(
                     kv_cache[sequence, k_or_v, kv_head, position, i] = qkv[token, head, i]
     mixed = np.zeros((len(x), heads, head_dim), float32)
     attend_share(shares, qkv, attention, kv_cache, at, mixed)
-    add(x, linear(shares, mixed.reshape(len(x), -1), attention.out))
+    x += linear(shares, mixed.reshape(len(x), -1), attention.out)
 
 
 @in_shares
@@ -63,7 +63,7 @@ def attend_share(
     out: ndarray,
 ) -> None:
     """For a share of the heads, the values that each token sees, weighed by a softmax."""
-    _, _, kv_heads, length, head_dim = kv_cache.shape
+    _, _, kv_heads, length, _ = kv_cache.shape
     reach = attention.position_bias.shape[1] // 2
     scores = np.empty((attention.heads, length), float32)
     every = np.arange(length)
@@ -85,7 +85,7 @@ def attend_share(
                 scores[head, t] = math.exp(max(scores[head, t] - largest, float32(-60)))
                 total += scores[head, t]
             add_rows(scores, head, kv[1, kv_head], every[:count], out[token])
-            for i in range(head_dim):
+            for i in range(out.shape[2]):
                 out[token, head, i] /= total
 
 
@@ -120,10 +120,3 @@ def normalise(x: ndarray, norm: Norm) -> ndarray:
         for i in range(uintp(dim)):
             out[token, i] = (x[token, i] - float32(mean)) * factor * norm.weight[i] + norm.bias[i]
     return out
-
-
-@inner
-def add(x: ndarray, y: ndarray) -> None:
-    for token in range(len(x)):
-        for i in range(x.shape[1]):
-            x[token, i] += y[token, i]

@@ -15,15 +15,36 @@ TOKENS = ("eos_token_id", "pad_token_id", "bos_token_id", "decoder_start_token_i
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
 _HONOURED = {*TOKENS, *_SAMPLING, "do_sample", "max_new_tokens", "max_length"}
 # These change no token: they tune the speed, the extra outputs, or a search that is not asked for.
-_IDLE = {"use_cache", "cache_config", "max_cache_len", "low_memory", "prefill_chunk_size"}
-_IDLE |= {"compile_config", "disable_compile", "continuous_batching_config", "transformers_version"}
-_IDLE |= {"renormalize_logits", "remove_invalid_values", "early_stopping", "length_penalty"}
-_IDLE |= {"num_beam_groups", "diversity_penalty", "prompt_lookup_num_tokens"}
-_IDLE |= {"max_matching_ngram_size", "target_lookbehind"}
+_IDLE = {
+    "cache_config",
+    "compile_config",
+    "continuous_batching_config",
+    "disable_compile",
+    "diversity_penalty",
+    "early_stopping",
+    "length_penalty",
+    "low_memory",
+    "max_cache_len",
+    "max_matching_ngram_size",
+    "num_beam_groups",
+    "prefill_chunk_size",
+    "prompt_lookup_num_tokens",
+    "remove_invalid_values",
+    "renormalize_logits",
+    "target_lookbehind",
+    "transformers_version",
+    "use_cache",
+}
 _IDLE_PREFIXES = ("_", "output_", "assistant_", "num_assistant_")
 _ONLY_SAMPLING = {"min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
-_OFF_AT_ONE = {"num_beams", "num_return_sequences", "typical_p", "guidance_scale"}
-_OFF_AT_ONE |= {"repetition_penalty", "encoder_repetition_penalty"}
+_OFF_AT_ONE = {
+    "encoder_repetition_penalty",
+    "guidance_scale",
+    "num_beams",
+    "num_return_sequences",
+    "repetition_penalty",
+    "typical_p",
+}
 
 
 @dataclass(frozen=True)
@@ -40,11 +61,11 @@ class Settings:
     def choose(self, logits: ndarray, generator: np.random.Generator) -> int:
         """The place of one of these logits, which include the `top_k` largest."""
         best = int(logits.argmax())  # or the first NaN
-        if not math.isfinite(largest := logits[best]):
+        if not math.isfinite(logits[best]):
             raise ValueError("the model's logits are not finite; look for NaN in its weights")
         if not self.temperature:
             return best
-        weights = np.exp((logits.astype(np.float64) - largest) / self.temperature)
+        weights = np.exp((logits.astype(np.float64) - logits[best]) / self.temperature)
         if 0 < self.top_k < len(logits):
             weights[logits < np.partition(logits, -self.top_k)[-self.top_k]] = 0
         if self.top_p < 1:
@@ -73,10 +94,10 @@ def read_settings(config: Any, given: dict[str, Any], length: int) -> Settings:
     sample = values.get("do_sample") or (asked and given.get("do_sample") is None)
     temperature = values.get("temperature", 1) if sample else 0
     check_number("temperature", temperature, Real, 0, 1e30)
-    top_k, top_p, seed = 1, 1, 0
-    if temperature:
-        top_k, top_p = values.get("top_k", 0), values.get("top_p", 1)
-        # Without a seed, `torch.manual_seed` decides.
+    top_k = values.get("top_k", 0) if temperature else 1
+    top_p = values.get("top_p", 1) if temperature else 1
+    seed = 0
+    if temperature:  # without a seed, `torch.manual_seed` decides
         seed = values["seed"] if "seed" in values else int(torch.randint(2**62, ()))
     check_number("top_k", top_k, Integral, 0, 2**62)
     check_number("top_p", top_p, Real, 0, 1)

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 from squared_relu import sparse_down
+from squared_relu.kernels import cpu, reference
+from tests.kernels.problems import assert_same, problem
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's shared C library")
 
@@ -192,3 +194,14 @@ def test_more_than_two_billion_weights():
     h = torch.zeros(hidden, dtype=torch.bfloat16)
     rows[-5:], h[-5:] = 3, 2
     assert sparse_down(h, rows, backend="numba").unique().tolist() == [30]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_a_bound_block_follows_edits_and_leaves_its_tensors_resizable(dtype):
+    x, weights = problem(2, 40, 70, dtype)
+    weights = weights._replace(value=weights.up.clone(), value_bias=weights.up_bias.clone())
+    run = cpu.bind(weights)
+    for tensor in filter(torch.is_tensor, weights):
+        tensor.add_(0.25)
+        assert_same(run(x.float(), len(x), False)[0], reference.block(x, weights))
+        assert tensor.untyped_storage().resizable()

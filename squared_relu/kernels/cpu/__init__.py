@@ -1,7 +1,9 @@
 """The Numba back end: hands tensors to the compiled `loops`.
 
+A token goes from `bind` to `loops.block`, and through `loops.feed_forward` to `products`.
+
 A token's tensors go in as bare addresses. The weights that stream through the cache push the
-interpreter out of it, so each call into PyTorch costs 5 to 15 µs, in a block that may take only 200.
+interpreter out of it, so each call into PyTorch costs 5 to 15 µs, in a block that may take 200.
 """
 
 import functools

@@ -11,7 +11,7 @@ A sparse matrix is in compressed sparse row form (CSR). Row `i` has `values[a:b]
 import numpy as np
 from numpy import float32, intp, ndarray, uintp
 
-from .cache import entry, inlined, inner
+from .cache import entry, inner
 from .products import aligned_empty, finish_dot, nonzero
 from .shares import in_shares, share_of
 from .simd import LANES, dot, fma, load, load_one, store, zero_sums
@@ -65,7 +65,7 @@ def product_share(
     share: int, shares: int, sparse: Csr, cuts: ndarray, dense: ndarray, out: ndarray
 ) -> None:
     _, indices, values = sparse
-    band = aligned_empty(min(len(dense), BAND_ROWS), LANES)
+    band = aligned_empty(BAND_ROWS, LANES)
     sums = aligned_empty(len(out), LANES)
     for strip in share_of(share, shares, (dense.shape[1] + LANES - 1) // LANES):
         columns = slice(intp(strip) * LANES, intp(strip + 1) * LANES)
@@ -130,7 +130,7 @@ def cuts_at(sparse: Csr, columns: int, step: int) -> ndarray:
     return cuts
 
 
-@inlined
+@inner
 def copy(source: ndarray, target: ndarray) -> None:
     """Copy as much as fits, as float32. Small squares keep a transposed matrix in cache."""
     height = min(len(source), len(target))

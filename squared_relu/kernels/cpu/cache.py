@@ -15,6 +15,7 @@ from numba.core.caching import FunctionCache
 
 # The inner functions are called only from compiled code, and compile sooner without wrappers.
 inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For the innermost ones, which allocate nothing, and so need count no references.
 inlined = njit(error_model="numpy", no_cpython_wrapper=True, forceinline=True, _nrt=False)
 
 

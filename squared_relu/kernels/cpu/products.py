@@ -30,7 +30,7 @@ from .simd import (
     zero_sums,
 )
 
-AHEAD_BYTES = 768  # how far four streams prefetch; half of it is a whole number of vectors
+AHEAD_BYTES = 1024  # how far four streams prefetch; half of it is a whole number of vectors
 TILE_BYTES = 256 * 1024
 GROUP = 8  # tokens, which stay in the first-level cache while a tile of rows goes by
 
