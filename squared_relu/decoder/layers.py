@@ -8,7 +8,7 @@ from numpy import float32, intp, ndarray, uintp
 
 from ..kernels.cpu.cache import entry, inner
 from ..kernels.cpu.loops import Block, feed_forward, linear
-from ..kernels.cpu.products import add_rows, dot_rows
+from ..kernels.cpu.products import add_rows, aligned_empty, dot_rows
 from ..kernels.cpu.shares import in_shares, share_of
 from .weights import Attention, Norm
 
@@ -108,7 +108,7 @@ def apply_rope(head: ndarray, angles: ndarray, eps: float) -> None:
 @entry
 def normalise(x: ndarray, norm: Norm) -> ndarray:
     tokens, dim = x.shape
-    out = np.empty_like(x)
+    out = aligned_empty(tokens, dim)
     for token in range(tokens):
         mean = squares = 0.0
         if norm.centred:

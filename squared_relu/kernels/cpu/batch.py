@@ -12,9 +12,9 @@ import numpy as np
 from numpy import float32, intp, ndarray, uintp
 
 from .cache import entry, inner
-from .products import aligned_empty, finish_dot, nonzero
+from .products import aligned_empty, finish_dot
 from .shares import in_shares, share_of
-from .simd import LANES, dot, fma, load, load_one, store, zero_sums
+from .simd import LANES, dot, fma, load, load_one, prefetch, store, zero_sums
 
 BAND_BYTES = 384 * 1024  # most of a small second-level cache
 BAND_ROWS = BAND_BYTES // (4 * LANES)
@@ -47,11 +47,16 @@ def count_share(share: int, shares: int, h: ndarray, counts: ndarray) -> None:
 @in_shares
 def pack_share(share: int, shares: int, h: ndarray, sparse: Csr) -> None:
     indptr, indices, values = sparse
-    found = np.empty(h.shape[1], intp)
+    found = np.empty(h.shape[1], np.uint32)
     for token in share_of(share, shares, len(h)):
-        for at, j in enumerate(nonzero(h, token, range(h.shape[1]), found), indptr[token]):
-            indices[uintp(at)] = j
-            values[uintp(at)] = load_one(h, token, j)
+        count = uintp(0)
+        for j in range(h.shape[1]):
+            found[count] = j
+            count += uintp(h[token, j] != 0)  # no branch to mispredict
+        for n in range(count):
+            at = uintp(indptr[token]) + n
+            indices[at] = found[n]
+            values[at] = h[token, found[n]]
 
 
 @entry
@@ -139,6 +144,7 @@ def copy(source: ndarray, target: ndarray) -> None:
     whole = width - width % LANES if by_rows else 0
     for i in range(height):
         for j in range(0, whole, LANES):
+            prefetch(source, i + 16, j)
             store(target, i, j, load(source, i, j))
     for left in range(whole, width, 16):
         for top in range(0, height, 16):

@@ -51,7 +51,7 @@ def block(shares: int, tokens: int, x_address: int, out_address: int, weights: B
 def feed_forward(shares: int, x: ndarray, block: Block, out: ndarray) -> int:
     """Write the block's output to `out`. Returns how many activations are not zero."""
     tokens, width = out.shape
-    h = np.empty((tokens, len(block.up.values)), float32)
+    h = aligned_empty(tokens, len(block.up.values))
     partial = aligned_empty(shares * tokens, width)
     block_share(shares, x, block, h, np.empty_like(h), partial)
     if block.skips:
@@ -129,11 +129,13 @@ def activate(h: ndarray, kind: int, neurons: range) -> None:
 
 @inner
 def smooth_activation(z: float, kind: int) -> float:
+    one = float32(1)
     if kind == GELU:
-        return z * (1 + math.erf(float32(z * 0.5**0.5))) / 2
-    # GELU_TANH's (1 + tanh(u)) / 2 is the sigmoid of 2u.
-    gate = z if kind == SILU else (8 / math.pi) ** 0.5 * (z + 0.044715 * z**3)
-    return z / (1 + math.exp(float32(-gate)))
+        return z * (one + math.erf(z * float32(0.5**0.5))) / float32(2)
+    gate = z
+    if kind == GELU_TANH:  # (1 + tanh(u)) / 2 is the sigmoid of 2u
+        gate = float32((8 / math.pi) ** 0.5) * (z + float32(0.044715) * z * z * z)
+    return z / (one + math.exp(-gate))
 
 
 @entry
