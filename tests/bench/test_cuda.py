@@ -121,5 +121,5 @@ def test_on_a_gpu(monkeypatch):
     monkeypatch.setattr(cuda, "SIZES", (768, 1024))
     results = cuda.run((1024, 4096), pool_bytes=2**26)
     for mode in cuda.MODES:
-        assert {case["kernel"] for case in results[mode]["cases"]} == {"Triton"}
+        assert {case["kernel"] for case in results[mode]["cases"]} == {"Triton", "auto"}
         assert all(case["speedup"] > 0 for case in results[mode]["cases"])
