@@ -32,14 +32,16 @@ from .layers import (
 )
 
 _OPERANDS = Tensor, torch.fx.Proxy
-Takes = tuple[int, torch.dtype, torch.device]  # an input's last axis, dtype and device
+InputKind = tuple[int, torch.dtype, torch.device]  # an input's last axis, dtype and device
 
 
 class _Prepared(NamedTuple):
-    route: Route
+    """What a block works out once, and uses for every token until its weights move."""
+
+    route: Route  # the function from an input to the block's output
     weights: Weights  # views of the parameters, and never copies
-    takes: Takes
-    kept: KeptScreen | None
+    input_kind: InputKind
+    kept: KeptScreen | None  # keeps the screen true to the weights
     parameters: list[Tensor]
     made_from: list[object]  # as `SparseFFN._state` was then
 
@@ -161,14 +163,14 @@ class SparseFFN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.training and self._drops:
             raise RuntimeError("a converted block has no dropout; train the dense model, or eval()")
-        if traced(x) or altered(self._modules.values()):
+        if traced(x) or altered(self._modules.values()):  # a kernel would bypass a tracer or a hook
             return self._dense(x)
         if is_dynamo_compiling():
             return self._compiled(x)
         prepared = self._current()
         if prepared is None:
             return self._dense(x)
-        x = _checked(x, prepared.weights.up, prepared.takes)
+        x = _checked(x, prepared.weights.up, prepared.input_kind)
         if not torch.is_grad_enabled():
             return prepared.route(x)
         return operators.for_inference(prepared.route(x.detach()), x, *prepared.parameters)
@@ -177,7 +179,7 @@ class SparseFFN(nn.Module):
         weights = self._weights()
         if weights is None:
             return self._dense(x)
-        x = _checked(x, weights.up, _takes(weights.up))
+        x = _checked(x, weights.up, _input_kind(weights.up))
         out = operators.block(
             x.detach(),
             up=weights.up,
@@ -221,7 +223,7 @@ class SparseFFN(nn.Module):
         return state
 
     def _current(self) -> _Prepared | None:
-        """What was prepared, brought up to date. It runs for every token."""
+        """What was prepared, brought up to date for this token. None if no kernel can run."""
         prepared = self._prepared
         if prepared is None or prepared.made_from != self._state():
             return self._prepare()
@@ -236,7 +238,7 @@ class SparseFFN(nn.Module):
             check_linears(*layers)
         except (TypeError, ValueError):
             return None
-        first = gate[0] if gate else up
+        first = gate[0] if gate else up  # the kernels call a gate `up`, and its partner `value`
         weights = Weights(
             up=torch.detach(matrix(first)),
             rows=torch.detach(matrix(down)).T,
@@ -261,8 +263,8 @@ class SparseFFN(nn.Module):
             kept = KeptScreen(weights, _parameters(gate[0] if gate else up))
             weights = weights._replace(screen=kept.screen, sample=kept.sample)
         route = choose_block(weights, self.backend)
-        takes = _takes(weights.up)
-        self._keep(_Prepared(route, weights, takes, kept, _parameters(*layers), self._state()))
+        input_kind = _input_kind(weights.up)
+        self._keep(_Prepared(route, weights, input_kind, kept, _parameters(*layers), self._state()))
         return self._prepared
 
     def _keep(self, prepared: _Prepared | None) -> None:
@@ -311,13 +313,13 @@ def _bias(layer: nn.Linear) -> Tensor | None:
     return None if layer.bias is None else torch.detach(layer.bias)
 
 
-def _takes(up: Tensor) -> Takes:
+def _input_kind(up: Tensor) -> InputKind:
     return up.shape[1], up.dtype, up.device
 
 
-def _checked(x: Tensor, up: Tensor, takes: Takes) -> Tensor:
+def _checked(x: Tensor, up: Tensor, kind: InputKind) -> Tensor:
     """`x` as a block's kernels take it."""
-    if not x.ndim or (x.shape[-1], x.dtype, x.device) != takes:
+    if not x.ndim or (x.shape[-1], x.dtype, x.device) != kind:
         if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
             x = x.to(up.dtype)
         check_operand("x", x, "the up weight", up, axis=1)

@@ -123,7 +123,8 @@ class Decoder:
             raise ValueError(f"attention_mask is {tuple(keep.shape)}, not {tuple(ids.shape)}")
         if not keep.any(dim=1).all():
             raise ValueError("a prompt is empty, or nothing but padding")
-        if self.encoder and (keep.diff(prepend=keep[:, :1] & False) & keep).sum(dim=1).max() > 1:
+        starts = keep.diff(prepend=torch.zeros_like(keep[:, :1])) & keep  # of each run of tokens
+        if self.encoder and starts.sum(dim=1).max() > 1:
             raise ValueError("attention_mask may leave out tokens only at a prompt's ends")
         if not 0 <= ids[keep].min() <= ids[keep].max() < self._size:
             raise ValueError(f"input_ids must be from 0 to {self._size - 1:,}, as the model's are")

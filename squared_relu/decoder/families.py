@@ -1,6 +1,14 @@
 """Which models the decoder can read, and refusing one that does more than its class says.
 
-To add a family, write a `read` like `gpt2.read`, and give it a row in `FAMILIES`.
+To add a family:
+
+1. Give it a row in `FAMILIES`. One that is built like Llama, as Mistral and Qwen2 are, takes
+   `llama.read` and a row in `llama.PROJECTIONS`. Another needs a `read` of its own. `gpt2.read` is
+   the shortest, and `weights` has the parts that it may use.
+2. Give it a row in `CONFIGS` in `tests/tiny_models.py`, and one in `MODELS` in
+   `tests/decoder/test_decoder.py`, which then compares its tokens and logits with transformers'.
+3. Name it where the families are listed: in the docstrings of `Decoder` and `cli/generate.py`, and
+   in `book/use.md` and `book/install.md`.
 """
 
 import copy
@@ -25,6 +33,7 @@ FAMILIES = {  # by model_type: the class in transformers, and what copies its we
 
 
 def read_model(model: Any, store: Store) -> Model:
+    """The family's copy of the model. A sliding window becomes a limit on the length."""
     from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
     _, read = FAMILIES[model.config.model_type]
@@ -73,9 +82,10 @@ def _change(model: Any, name: str, expected: Any) -> str | None:
         return None if isinstance(parent, SparseFFN) else "is missing"
     if isinstance(module, SparseFFN):
         probe = torch.tensor([-1.0, 3.0])
-        steps = [part for part in expected.children() if not list(part.parameters())]
+        weightless = [part for part in expected.children() if not list(part.parameters())]
+        activations = [part for part in weightless if not hasattr(part, "p")]  # not the dropouts
         gives = [0, 3] if module.activation == "relu" else [0, 9]
-        if not any(step(probe).tolist() == gives for step in steps if not hasattr(step, "p")):
+        if not any(activation(probe).tolist() == gives for activation in activations):
             return f"computes {module.activation}, unlike its configuration"
     elif type(module) is not type(expected):
         return f"is a {type(module).__name__}, not a {type(expected).__name__}"

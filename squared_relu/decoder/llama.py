@@ -4,7 +4,7 @@ from typing import Any
 
 from .weights import Attention, Layer, Model, Rope, Stack, Store, floats
 
-_BLOCKS = {  # the names of the projections, in the order of `Store.block`
+PROJECTIONS = {  # by model_type: what `Store.block` takes as `up`, `down` and any `value`
     "llama": ("gate_proj", "down_proj", "up_proj"),
     "arcee": ("up_proj", "down_proj"),
     "nanochat": ("fc1", "fc2"),
@@ -17,10 +17,10 @@ def read(model: Any, store: Store) -> Model:
     rotary = body.rotary_emb
     if "dynamic" in rotary.rope_type or rotary.rope_type == "longrope":
         raise ValueError(f"rope_type {rotary.rope_type!r} changes with the length: not supported")
-    inv_freq = floats(-rotary.inv_freq if nanochat else rotary.inv_freq)  # it turns backwards
+    inv_freq = floats(-rotary.inv_freq if nanochat else rotary.inv_freq)  # NanoChat turns backwards
     length = config.max_position_embeddings
     original = config.rope_parameters.get("original_max_position_embeddings") or length
-    stretched = int(original * (config.rope_parameters.get("factor") or 1))
+    stretched = int(original * (config.rope_parameters.get("factor") or 1))  # as by YaRN
 
     layers = []
     for layer in body.layers[: config.num_hidden_layers]:
@@ -34,7 +34,7 @@ def read(model: Any, store: Store) -> Model:
             scaling=float(attn.scaling),
             qk_norm_eps=float(config.rms_norm_eps if nanochat else -1),
         )
-        projections = map(layer.mlp.get_submodule, _BLOCKS[config.model_type])
+        projections = map(layer.mlp.get_submodule, PROJECTIONS[config.model_type])
         block = store.block(config.hidden_act, *projections)
         layers.append(Layer(attention, store.norm(layer.post_attention_layernorm), block))
     stack = Stack(

@@ -82,11 +82,11 @@ class Stack:
     norm: Norm
     kv_heads: int
     head_dim: int
-    first_norm: Norm | None = None
+    first_norm: Norm | None = None  # of the embeddings, before the first layer
     position_embeddings: ndarray | None = None
     rope: Rope | None = None
     longest: int | None = None  # the most tokens that it may be given
-    limited_by: str = "length"
+    limited_by: str = "length"  # what an error calls that limit
 
 
 @dataclass(frozen=True)
@@ -140,17 +140,22 @@ class Store:
         if self.savings.int8:
             values, scales = zip(*map(quantise, weights), strict=True)
             return list(map(Matrix, map(as_array, values), map(as_array, scales), biases))
-        return list(map(Matrix, self.exact(*weights), map(np.ones_like, biases), biases))
+        ones = map(np.ones_like, biases)  # exact weights need no scale
+        return list(map(Matrix, self.exact(*weights), ones, biases))
 
     def block(
         self, activation: str, up: nn.Linear, down: nn.Linear, value: nn.Linear | None = None
     ) -> Block:
-        """`down(activation(up(x)) * value(x))`, with or without `value`."""
+        """`down(activation(up(x)) * value(x))`, with or without `value`.
+
+        So in a gated block `up` is the gate, and `value` is what transformers calls `up_proj`.
+        """
         if activation not in ACTIVATIONS:
             raise ValueError(f"the decoder has {', '.join(ACTIVATIONS)}, but not {activation}")
         skips = self.savings.zeros and ACTIVATIONS[activation] in (RELU, RELU2)
         screened = skips and self.savings.screen and not self.savings.int8
-        first, last, *gated = self.matrices(*([layer] for layer in (up, down, value) if layer))
+        groups = [[layer] for layer in (up, down, value) if layer]
+        first, last, *gated = self.matrices(*groups)
         return Block(
             up=first,
             value=gated[0] if gated else first._replace(values=first.values[:0]),

@@ -40,7 +40,7 @@ class Job:
     progress: Path  # the folder of finished pieces
     stamp: str  # what all of them depend on
     bar: tqdm
-    count: int = 0
+    count: int = 0  # of the pieces so far, which must come in the same order in every run
 
     def piece(self, compute: Callable[..., T], *settings: object) -> T:
         """`compute(*settings)` as JSON gives it back, or what an interrupted run saved of it."""
@@ -60,7 +60,11 @@ class Job:
     def grid(
         self, compute: Callable[..., object], *axes: Iterable[object], at: tuple = ()
     ) -> object:
-        """A piece `compute(a, b, ...)` for each point. Names nest as dicts, the rest as lists."""
+        """A piece `compute(*at, a, b, ...)` for each `a` of the first axis, `b` of the next, etc.
+
+        An axis of strings gives a dict, and any other a list. So `grid(loss, ["relu"], [0, 1])` is
+        `{"relu": [loss("relu", 0), loss("relu", 1)]}`.
+        """
         if not axes:
             return self.piece(compute, *at)
         found = {value: self.grid(compute, *axes[1:], at=(*at, value)) for value in axes[0]}
@@ -73,7 +77,7 @@ class Experiment:
     about: str  # one line
     run: Callable[[Job], object]  # returns the record's results, doing all slow work in pieces
     pieces: int  # roughly how many, for the progress bar
-    seeds: tuple[int, ...] = ()
+    seeds: tuple[int, ...] = ()  # for the record only; `run` sets them itself
     corpus: bool = False  # whether it reads the built-in corpus
     text: str = ""  # describes a text that the reader must supply, which becomes `job.corpus`
     downloads: bool = False  # whether it needs pretrained models

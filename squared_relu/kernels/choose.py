@@ -43,7 +43,7 @@ rest_before_forks()
 
 
 def choose_block(weights: Weights, backend: str) -> Route:
-    """The route of a whole block."""
+    """The route of a whole block. It is made once, and then called with each input."""
     rows = weights.rows
     kernel: Callable[..., Tensor] = _auto_block
     if backend != "auto":
@@ -65,8 +65,8 @@ def choose_block(weights: Weights, backend: str) -> Route:
         tokens = x.numel() // dim
         if not 0 < tokens <= FEW_TOKENS:
             return general(x)
-        screen = firing * tokens <= FEW_LIVE
-        out, firing = fused(x if all_float32 else x.float(), tokens, screen)
+        use_screen = firing * tokens <= FEW_LIVE
+        out, firing = fused(x if all_float32 else x.float(), tokens, use_screen)
         return out if all_float32 else out.to(rows.dtype)
 
     return on_cpu
@@ -127,7 +127,10 @@ def backend_for(backend: str, device: torch.device) -> ModuleType:
 def _as_matrix(
     kernel: Callable[..., Tensor], operand: Weights | Tensor, rows: Tensor, x: Tensor
 ) -> Tensor:
-    """`kernel(x, operand)`, for a kernel that takes one row for each token, and at least one."""
+    """`kernel(x, operand)`, with `x` flattened to (tokens, features) and never empty.
+
+    `rows` is the down matrix, and gives the output its width and its dtype.
+    """
     if torch._C._is_any_autocast_enabled():  # the kernels ignore it, and so must a dense product
         with torch._C._DisableAutocast():
             return _as_matrix(kernel, operand, rows, x)
@@ -141,7 +144,7 @@ def _as_matrix(
 
 
 def _auto_block(x: Tensor, weights: Weights) -> Tensor:
-    """`reference.block`, on a GPU or for more than a few tokens."""
+    """The Triton kernels where they pay, or else a dense up projection and `_auto_down`."""
     rows = weights.rows
     if len(x) <= FUSED_TOKENS_ON_CUDA and _pays_on_cuda(x, rows):
         return backend_for("triton", x.device).block(x, weights, rows.dtype)

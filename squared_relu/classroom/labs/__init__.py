@@ -3,11 +3,22 @@
 To add an exercise:
 
 1. Its check goes in its lab's module here, under `@exercise(..., since=N)`, where N is one more
-   than the lab's version. Copy a neighbour: a right answer, cases, and a hint for each mistake.
-2. Its question and solution go in the lab's master, in `notebooks/labs`, whose `Lab(...)` line
-   gets `version=N`. `copies.py` describes the marks that a master may hold.
-3. Two wrong answers and another right one go in `tests/classroom/test_checks.py`, a way to call
-   the answer in `test_mutants.py` beside it, and the lab's new total in `test_copies.py`.
+   than the `version` in the master's `Lab(...)` line. The check has the name of the student's
+   answer. Copy a neighbour: a right answer, cases, and a hint for each mistake. A lab holds at
+   most nine exercises, the written one included.
+2. The master, in `notebooks/labs`, gets `version=N`, the new total in its first cell, and three
+   cells, at the place that the check has in its module:
+   - the question, headed `## Exercise 2.8: The check's title`, then `*3 points, about 10 minutes.*`
+     as a paragraph, and with two hints. Number the later exercises again;
+   - the solution, with the marks that `copies.py` describes;
+   - `lab.check("name")`.
+3. `squared-relu labs DIR --solutions` hands it out, and `squared-relu grade DIR --out GRADES`
+   checks it. Without `--solutions`, the copies are blank.
+4. In `tests/classroom`, `test_checks.py` needs two `WRONG` answers and `ANOTHER` right one,
+   `test_mutants.py` a way to call the answer, and `test_copies.py` the total in `POSSIBLE`. The
+   grader's tests there hand in lab 2, so many of them spell out its points or its version.
+5. `book/grading.md` gives the totals and the versions, and `book/teaching.md` cites exercises by
+   number.
 """
 
 import runpy

@@ -1,6 +1,8 @@
 """Making student and solution copies from a lab's master.
 
 A master runs as it stands. Its solutions lie between `# BEGIN SOLUTION` and `# END SOLUTION`.
+In a student's copy, an indented one becomes `raise NotImplementedError`. One at the margin becomes
+a blank for the last name that it assigns, so the answer must come last.
 A copy gets the seed's numbers in place of `{{name}}` in prose and `lab.numbers["name"]` in code.
 """
 

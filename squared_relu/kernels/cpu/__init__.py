@@ -1,6 +1,7 @@
 """The Numba back end: hands tensors to the compiled `loops`.
 
-A token goes from `bind` to `loops.block`, and through `loops.feed_forward` to `products`.
+`bind` is called once for a block, and returns `run`. A token goes from `run` to `loops.block`, and
+through `loops.feed_forward` to `products`.
 
 A token's tensors go in as bare addresses. The weights that stream through the cache push the
 interpreter out of it, so each call into PyTorch costs 5 to 15 µs, in a block that may take 200.
@@ -50,14 +51,16 @@ def sum_rows(h: Tensor, rows: Tensor, batch: Sequence[int], hidden: int, width: 
 
 def block(x: Tensor, weights: Weights) -> Tensor:
     """See `reference.block`."""
-    return bind(weights)(x.float(), len(x), True)[0]
+    run = bind(weights)
+    out, _ = run(x.float(), len(x), True)  # with the screen, if there is one
+    return out
 
 
 def bind(weights: Weights) -> Callable[[Tensor, int, bool], tuple[Tensor, float]]:
     """One block's kernel. It reads every weight and bias where it lies, and so follows edits."""
     hidden, dim = weights.up.shape
     width = weights.rows.shape[1]
-    value = weights.up[:0] if weights.value is None else weights.value
+    value = weights.up[:0] if weights.value is None else weights.value  # no rows stand for None
     screened = loops.Block(
         up=_matrix(weights.up, weights.up_bias, outputs=hidden),
         value=_matrix(value, weights.value_bias, outputs=len(value)),
@@ -70,7 +73,9 @@ def bind(weights: Weights) -> Callable[[Tensor, int, bool], tuple[Tensor, float]
 
     @functools.cache  # Numba would otherwise work out the type of every array at each call
     def compiled() -> Callable[..., int]:
-        return loops.block.compile(numba.typeof((1, 1, 1, 1, screened)).types)
+        shares = tokens = address = 1  # only their types matter
+        arguments = shares, tokens, address, address, screened
+        return loops.block.compile(numba.typeof(arguments).types)
 
     def run(x: Tensor, tokens: int, use_screen: bool) -> tuple[Tensor, float]:
         """For float32 `x` of (..., dim): the output, and the share of activations that fired."""

@@ -2,6 +2,10 @@
 
 `feed_forward` is the block. Each thread takes a share of the neurons, finds their `activations`,
 and adds their down rows into sums of its own. Those are added up at the end.
+
+Python calls an `@entry` here through `threads.run`, which supplies `shares`, the number of threads.
+Only compiled code calls an `@inner`. A function under `@in_shares` is called without its first
+argument, and runs once for each `share`.
 """
 
 import math
@@ -52,14 +56,15 @@ def feed_forward(shares: int, x: ndarray, block: Block, out: ndarray) -> int:
     """Write the block's output to `out`. Returns how many activations are not zero."""
     tokens, width = out.shape
     h = aligned_empty(tokens, len(block.up.values))
-    partial = aligned_empty(shares * tokens, width)
-    block_share(shares, x, block, h, np.empty_like(h), partial)
+    partial = aligned_empty(shares * tokens, width)  # each thread's sums, one below the other
+    spare = np.empty_like(h)
+    block_share(shares, x, block, h, spare, partial)
     if block.skips:
         sum_shares(partial, out)
         for token in range(tokens):
             for i in range(width):
                 out[token, i] = out[token, i] * block.down.scale[i] + load_one(block.down.bias, i)
-    else:
+    else:  # only the decoder has such blocks, as for GELU
         linear_share(shares, h, block.down, out)
     fired = 0
     for token in range(tokens):
@@ -72,10 +77,13 @@ def feed_forward(shares: int, x: ndarray, block: Block, out: ndarray) -> int:
 def block_share(
     share: int, shares: int, x: ndarray, block: Block, h: ndarray, spare: ndarray, partial: ndarray
 ) -> None:
+    """One thread's neurons: their activations, and the sum of their down rows."""
     neurons = share_of(share, shares, h.shape[1])
     activations(x, block, neurons, h, spare)
     if block.skips:
-        sum_live_rows(h, block.down.values, neurons, partial[share * len(x) :][: len(x)])
+        tokens = len(x)
+        sums = partial[share * tokens : (share + 1) * tokens]
+        sum_live_rows(h, block.down.values, neurons, sums)
 
 
 @inner
@@ -103,7 +111,7 @@ def project(
     x: ndarray, matrix: Matrix, neurons: range, out: ndarray, wanted: ndarray | None
 ) -> None:
     """Write the matrix's output to `out[:, neurons]`, but zero wherever `wanted` is zero."""
-    features, steps = operand(x, matrix.values)
+    features, steps = operand(x, matrix.values)  # for int8 weights, x ≈ step * features
     if wanted is None:
         dot_all(features, matrix.values, neurons, out)
     else:

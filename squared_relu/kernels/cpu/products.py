@@ -91,10 +91,10 @@ def dot_all(x: ndarray, matrix: ndarray, neurons: range, out: ndarray) -> None:
     for tile in tiles(neurons, matrix, len(x)):
         for group in range(0, len(x), GROUP):
             for j in tile:
-                route = legs(matrix, (j,), (j + 1,), 2 * AHEAD_BYTES)
+                walk = legs(matrix, (j,), (j + 1,), 2 * AHEAD_BYTES)
                 for t in range(group, min(group + GROUP, len(x)), 4):
                     tokens = t, min(t + 1, last), min(t + 2, last), min(t + 3, last)
-                    four_dots(x, tokens, matrix, (j, j, j, j), route, out)
+                    four_dots(x, tokens, matrix, (j, j, j, j), walk, out)
 
 
 @inner
@@ -113,17 +113,17 @@ def dot_rows(x: ndarray, token: int, matrix: ndarray, rows: ndarray, out: ndarra
     for step in range(steps):
         now = one_from_each(rows, step, steps)
         coming = one_from_each(rows, step + 1, steps)
-        route = legs(matrix, now, coming, AHEAD_BYTES)
-        four_dots(x, (token, token, token, token), matrix, now, route, out)
+        walk = legs(matrix, now, coming, AHEAD_BYTES)
+        four_dots(x, (token, token, token, token), matrix, now, walk, out)
 
 
 @inlined  # so that a token or a row that is given four times is loaded once
 def four_dots(
-    x: ndarray, tokens: Four, matrix: ndarray, rows: Four, route: tuple[Leg, Leg], out: ndarray
+    x: ndarray, tokens: Four, matrix: ndarray, rows: Four, walk: tuple[Leg, Leg], out: ndarray
 ) -> None:
     """Set `out[token, row]` for four pairs of a token and a row."""
     a = b = c = d = zero_sums(x)
-    for start, stop, prefetched, ahead in route:
+    for start, stop, prefetched, ahead in walk:
         for column in range(start, stop, LANES):
             for row in prefetched:
                 prefetch(matrix, row, column + ahead)

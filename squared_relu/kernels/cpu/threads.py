@@ -36,9 +36,9 @@ _OWNER = os.getpid()  # Numba's threads do not survive a fork, so a child works 
 _lock = threading.Lock()  # its usual thread pool on macOS aborts if two callers enter at once
 
 
-def run(loop: Callable[..., Result], weights: int, *args: object) -> Result:
-    """`loop(shares, *args)`, with work on so many `weights` cut into a share for each thread."""
-    shares = min(_MOST, torch.get_num_threads(), weights // WEIGHTS_PER_THREAD)
+def run(loop: Callable[..., Result], work: int, *args: object) -> Result:
+    """`loop(shares, *args)`, with a share for each thread. `work` counts the weights to read."""
+    shares = min(_MOST, torch.get_num_threads(), work // WEIGHTS_PER_THREAD)
     if shares <= 1 or os.getpid() != _OWNER:
         return loop(1, *args)
     with _lock:
