@@ -136,7 +136,7 @@ def activate(h: ndarray, kind: int, neurons: range) -> None:
 
 
 @inner
-def smooth_activation(z: float, kind: int) -> float:
+def smooth_activation(z: float32, kind: int) -> float32:
     one = float32(1)
     if kind == GELU:
         return z * (one + math.erf(z * float32(0.5**0.5))) / float32(2)

@@ -132,8 +132,9 @@ def four_dots(
             c = dot(c, x, tokens[2], matrix, rows[2], column)
             d = dot(d, x, tokens[3], matrix, rows[3], column)
     for pair, sums in enumerate((a, b, c, d)):
-        token, row = uintp(tokens[pair]), uintp(rows[pair])
-        out[token, row] = finish_dot(sums, x, token, matrix, row)
+        token = uintp(tokens[pair])
+        neuron = uintp(rows[pair])
+        out[token, neuron] = finish_dot(sums, x, token, matrix, neuron)
 
 
 @inlined
@@ -191,9 +192,9 @@ def nonzero(h: ndarray, token: int, neurons: range, found: ndarray) -> ndarray:
 @inner
 def tiles(neurons: range, matrix: ndarray, tokens: int) -> list[range]:
     """The rows to finish for every token before going on to the next. A lone token has one tile."""
-    start, stop = intp(neurons.start), intp(neurons.stop)
+    start, stop = int(neurons.start), int(neurons.stop)
     rows = len(neurons) if tokens == 1 else TILE_BYTES // matrix.strides[0]
-    size = max(intp(rows), 16)
+    size = max(int(rows), 16)
     return [range(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
