@@ -1,6 +1,7 @@
 """The chapters' panels of ipywidgets, and what the site shows of them."""
 
 import pytest
+from nbclient.output_widget import OutputWidget
 
 from publishing.chapters import Chapter
 from squared_relu import bench, figures
@@ -15,7 +16,7 @@ def divide(size):
     print("Result:", {})
     figures.show(figures.subplots()[0], caption="A caption.", alt="A plot.")
 
-divide.widget.update()"""
+figures.run_once(divide.widget)"""
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def press_run(monkeypatch, capsys):
 
     def run(name, **values):
         cells = [
-            cell.replace("steps=600", "steps=1").replace(f"{name}.widget.update()", name)
+            cell.replace("steps=600", "steps=1").replace(f"figures.run_once({name}.widget)", name)
             for cell in sources(*PANELS[name])
         ]
         panel = run_cells(cells)["_"].widget
@@ -79,6 +80,13 @@ def test_the_kernel_panel_plots_what_it_measures_however_far_out(press_run, monk
     assert ax.get_title() == "d = 25, m = 100, n = 2, float32"
     low, high = ax.get_ylim()
     assert low < 0.01 and high > 200
+
+
+def test_a_panels_first_run_needs_no_message_from_whatever_runs_the_notebook(monkeypatch, tmp_path):
+    """nbclient can miss the end of a cell while it sends one, and then waits until its timeout."""
+    monkeypatch.setattr(OutputWidget, "send", lambda *_: pytest.fail("a message to the kernel"))
+    write_notebook(tmp_path / "notebooks/one.ipynb", "# One", PANEL.format(1))
+    assert Chapter(tmp_path, "notebooks/one", 1).run() == ""
 
 
 def test_the_site_shows_a_panels_run_and_the_build_fails_with_it(tmp_path):

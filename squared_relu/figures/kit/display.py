@@ -10,6 +10,8 @@ from html import escape
 from numbers import Real
 
 from IPython.display import display
+from IPython.utils.capture import capture_output
+from ipywidgets import interactive
 from matplotlib.figure import Figure
 
 from .style import INK
@@ -92,6 +94,21 @@ def _text(value: object, spec: str | None) -> str:
     if isinstance(value, str):
         return value
     return format(value, spec or (".4g" if isinstance(value, float) else ""))
+
+
+def run_once(panel: interactive) -> None:
+    """Run a panel with its controls as they are, so that it opens with a result.
+
+    `panel.update()` would have the front end collect the output and send it back, and a tool that
+    runs notebooks, such as nbconvert, then often waits for ever at the end of the cell.
+    """
+    with capture_output() as captured:
+        panel.f(*(control.get_interact_value() for control in panel.kwargs_widgets))
+    for name, printed in ("stdout", captured.stdout), ("stderr", captured.stderr):
+        if text := printed.rpartition("\r")[2]:  # what follows the last `clear_output`
+            panel.out.outputs += ({"output_type": "stream", "name": name, "text": text},)
+    for shown in captured.outputs:
+        panel.out.outputs += ({"output_type": "display_data", "data": shown.data, "metadata": {}},)
 
 
 def source(*objects: Callable[..., object]) -> None:

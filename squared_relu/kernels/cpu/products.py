@@ -192,10 +192,11 @@ def nonzero(h: ndarray, token: int, neurons: range, found: ndarray) -> ndarray:
 @inner
 def tiles(neurons: range, matrix: ndarray, tokens: int) -> list[range]:
     """The rows to finish for every token before going on to the next. A lone token has one tile."""
-    start, stop = int(neurons.start), int(neurons.stop)
+    start, stop = intp(neurons.start), intp(neurons.stop)
     rows = len(neurons) if tokens == 1 else TILE_BYTES // matrix.strides[0]
-    size = max(int(rows), 16)
-    return [range(first, min(first + size, stop)) for first in range(start, stop, size)]
+    size = max(intp(rows), 16)
+    firsts = range(start, stop, size)  # type: ignore[call-overload]
+    return [range(first, min(first + size, stop)) for first in firsts]
 
 
 @inner
