@@ -7,7 +7,9 @@ An edit from outside PyTorch leaves no trace, so a few weights are also compared
 import functools
 import weakref
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 
 from .kernels.reference import Weights
@@ -15,7 +17,7 @@ from .kernels.screen import make_screen, sample_of
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _GRAD = vars(torch._C.TensorBase)["grad"]
-_BITS = {2: torch.int16, 4: torch.int32}  # NumPy has no bfloat16
+RUNS = 8  # of as many neighbouring weights each, which are compared on a CPU
 
 
 class _LikeParameter(type(nn.Parameter)):  # type: ignore[misc]
@@ -73,6 +75,13 @@ def _alias(tensor: Tensor, inference: bool) -> Tensor:
         return alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
+def _runs_of(weights: Tensor) -> ndarray:
+    """A view of the bytes of a few short runs, evenly spaced. Each costs one miss of the cache."""
+    length = min(RUNS, weights.numel())
+    step = (weights.numel() - length) // (RUNS - 1)
+    return np.from_dlpack(weights.as_strided((RUNS, length), (step, 1)).view(torch.uint8))
+
+
 class KeptScreen:
     """The screen of `weights`, which are views of `parameters`."""
 
@@ -88,7 +97,7 @@ class KeptScreen:
 
         # To read a GPU's weights here would be to wait for it, so its kernel does the comparing.
         on_host = [t for t in (self.up, self.bias) if t is not None and t.is_cpu]
-        self._sampled = [sample_of(t).view(_BITS[t.itemsize]).numpy() for t in on_host]
+        self._sampled = [_runs_of(tensor) for tensor in on_host]
         with torch.inference_mode(False):
             self.screen = make_screen(self.up, self.bias)
             self.sample = None if self.up.is_cpu else sample_of(self.up).clone()

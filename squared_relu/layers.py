@@ -46,7 +46,29 @@ def layout(tensor: Tensor | None) -> tuple[object, ...]:
     """Where a tensor's numbers lie. Two with one layout are the same numbers."""
     if tensor is None:
         return ()
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+    return tensor.data_ptr(), tensor.numel(), tensor.stride()
+
+
+# A layer's parameters, the name of one, that parameter, and its layout.
+Place = tuple[dict[str, nn.Parameter | None], str, Tensor | None, tuple[object, ...]]
+
+
+def places_of(layers: Iterable[nn.Module]) -> list[Place]:
+    return [
+        (layer._parameters, name, parameter, layout(parameter))
+        for layer in layers
+        for name, parameter in layer._parameters.items()
+    ]
+
+
+def moved(places: list[Place]) -> bool:
+    """Whether a parameter has been replaced, or given other memory. It runs for every token."""
+    for holder, name, p, was in places:
+        if holder.get(name, holder) is not p:
+            return True
+        if p is not None and (p.data_ptr(), p.numel(), p.stride()) != was:
+            return True
+    return False
 
 
 def store_by_neuron(down: nn.Linear, *ups: nn.Linear) -> None:

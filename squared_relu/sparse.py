@@ -21,12 +21,13 @@ from .kernels.choose import Route, check_backend, choose_block, lone_down
 from .kernels.reference import Weights
 from .kernels.screen import Screen
 from .layers import (
-    PLAIN,
+    Place,
     altered,
     check_dtype,
     check_linears,
-    layout,
     matrix,
+    moved,
+    places_of,
     store_by_neuron,
     traced,
 )
@@ -43,7 +44,8 @@ class _Prepared(NamedTuple):
     input_kind: InputKind
     kept: KeptScreen | None  # keeps the screen true to the weights
     parameters: list[Tensor]
-    made_from: list[object]  # as `SparseFFN._state` was then
+    settings: tuple[object, ...]
+    places: list[Place]
 
 
 class SparseFFN(nn.Module):
@@ -212,20 +214,15 @@ class SparseFFN(nn.Module):
         """Up, down and any gate, as they are now."""
         return [self._modules[name] for name in self._names]  # type: ignore[misc]
 
-    def _state(self) -> list[object]:
-        """All that the route depends on: the settings, and where each weight lies."""
-        state: list[object] = [self.activation, self.screen, self.backend]
-        for layer in self._layers():
-            state.append(layer)
-            for parameter in layer._parameters.values():
-                if parameter is not None and type(parameter) in PLAIN:
-                    state += id(parameter), layout(parameter)
-        return state
+    def _settings(self) -> tuple[object, ...]:
+        return self.activation, self.screen, self.backend, *self._modules.values()
 
     def _current(self) -> _Prepared | None:
-        """What was prepared, brought up to date for this token. None if no kernel can run."""
+        """What was prepared, brought up to date. It runs for every token."""
         prepared = self._prepared
-        if prepared is None or prepared.made_from != self._state():
+        if prepared is None or prepared.settings != self._settings():
+            return self._prepare()
+        if moved(prepared.places):
             return self._prepare()
         if prepared.kept:
             prepared.kept.refresh()
@@ -262,10 +259,17 @@ class SparseFFN(nn.Module):
         if self.screen:
             kept = KeptScreen(weights, _parameters(gate[0] if gate else up))
             weights = weights._replace(screen=kept.screen, sample=kept.sample)
-        route = choose_block(weights, self.backend)
-        input_kind = _input_kind(weights.up)
-        self._keep(_Prepared(route, weights, input_kind, kept, _parameters(*layers), self._state()))
-        return self._prepared
+        prepared = _Prepared(
+            route=choose_block(weights, self.backend),
+            weights=weights,
+            input_kind=_input_kind(weights.up),
+            kept=kept,
+            parameters=_parameters(*layers),
+            settings=self._settings(),
+            places=places_of(layers),
+        )
+        self._keep(prepared)
+        return prepared
 
     def _keep(self, prepared: _Prepared | None) -> None:
         self._prepared = prepared

@@ -27,7 +27,7 @@ from torch import Tensor
 
 TINY, HUGE = 2.0**-40, 2.0**40
 MAX_DIM = 2**20  # keeps γ near 1/8 at most, where the analysis above holds
-SAMPLES = 32  # weights that show whether a screened matrix has been rewritten
+SAMPLES = 32  # weights by which a GPU's kernel sees that a screened matrix has been rewritten
 
 
 class Screen(NamedTuple):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from squared_relu import SparseFFN, sparse_down
-from squared_relu.kernels.screen import sample_of
+from squared_relu.edits import KeptScreen
 
 NAMED = ("torch", "numba", "triton")
 BACKENDS = (*NAMED, "auto")
@@ -175,15 +175,13 @@ def test_skipped_rows_are_never_used(backend, dtype):
 
 
 @named_backends
-def test_rows_behind_the_screen_are_never_used(backend):
+def test_rows_behind_the_screen_are_never_used(backend, monkeypatch):
     up, down, x = nn.Linear(64, 200), nn.Linear(200, 64), torch.randn(64)
     sparse = SparseFFN.from_linears(up, down, screen=True, backend=backend)
     clean, far_below_zero = sparse(x), up(x) < -0.1
     assert far_below_zero.sum() > 50
-    weights = torch.detach(up.weight)
-    sample = sample_of(weights).clone()
-    weights.numpy()[far_below_zero] = math.nan  # by a way that the screen does not follow
-    sample_of(weights.data).copy_(sample)
+    monkeypatch.setattr(KeptScreen, "refresh", lambda self: None)
+    up.weight.data[far_below_zero] = math.nan
     assert torch.equal(sparse(x), clean)
 
 

@@ -48,9 +48,9 @@ def test_auto_sets_the_screen_aside_while_most_neurons_fire(tokens):
     up, down = nn.Linear(4, 100, bias=False), nn.Linear(100, 4)
     with torch.no_grad():
         up.weight.fill_(1)
-        up.weight[0] = torch.tensor([-1.0, 1, 0, 0])  # off for both inputs below
+        up.weight[3] = torch.tensor([-1.0, 1, 0, 0])  # off for both inputs below
     sparse = SparseFFN.from_linears(up, down, screen=True)
-    up.weight.detach().numpy()[0, 1] = math.nan  # an edit that the screen cannot see
+    up.weight.detach().numpy()[3, 1] = math.nan  # an edit that the screen cannot see
     most, none = (
         torch.tensor([[2.0, 1, 1, 1]] * tokens),
         torch.tensor([[-1.0, -2, -1, -1]] * tokens),

@@ -15,6 +15,8 @@ from numba.core.caching import FunctionCache
 
 # The inner functions are called only from compiled code, and compile sooner without wrappers.
 inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For sums whose order does not matter, which can then be vectorised. NaN is still honoured.
+in_any_order = njit(error_model="numpy", no_cpython_wrapper=True, fastmath={"reassoc"})
 # For the innermost ones, which allocate nothing, and so need count no references.
 inlined = njit(error_model="numpy", no_cpython_wrapper=True, forceinline=True, _nrt=False)
 

@@ -17,7 +17,7 @@ from numba.extending import overload
 from numpy import float32, float64, ndarray
 
 from ..screen import HUGE, TINY
-from .cache import inner
+from .cache import in_any_order, inner
 from .products import dot_all
 
 
@@ -34,6 +34,27 @@ NO_SCREEN = ScreenArrays(np.empty((0, 0), np.int8), *np.empty((3, 0), float32))
 
 
 @inner
+def largest_magnitude(x: ndarray) -> float:
+    """NaN if there is one. Magnitudes are ordered as their bits are, whose loop is vectorised."""
+    bits = x.view(np.uint32)
+    most = np.uint32(0)
+    for i in range(len(bits)):
+        most = max(most, np.uint32(bits[i] & 0x7FFFFFFF))
+    return float64(np.uint32(most).view(float32))
+
+
+@in_any_order
+def rounding_sums(x: ndarray, p: ndarray, step: float) -> tuple[float, float]:
+    """‖x‖², and the sum of |e|."""
+    squares = errors = 0.0
+    for i in range(len(x)):
+        feature = float64(x[i])
+        squares += feature * feature
+        errors += abs(feature - float64(step) * p[i])
+    return squares, errors
+
+
+@inner
 def rounded(x: ndarray) -> tuple[ndarray, ndarray]:
     """The integers `p`, and each token's step, which is NaN if the token is not finite."""
     tokens, dim = x.shape
@@ -41,11 +62,8 @@ def rounded(x: ndarray) -> tuple[ndarray, ndarray]:
     steps = np.full(tokens, np.nan, float32)
     most = min(2**15 - 1, 2**28 // dim)  # so that a lane's dim / 16 products fit in 32 bits
     for token in range(tokens):
-        largest = magnitudes = 0.0
-        for feature in x[token]:
-            largest = max(largest, abs(feature))
-            magnitudes += abs(feature)
-        if magnitudes < np.inf:
+        largest = largest_magnitude(x[token])
+        if largest < np.inf:
             steps[token] = max(largest / most, 1e-30)
             inverse = 1 / float64(steps[token])
             for i in range(dim):
@@ -59,11 +77,7 @@ def upper_bounds(x: ndarray, screen: ScreenArrays, neurons: range, out: ndarray)
     p, steps = rounded(x)
     dot_all(p, screen.q, neurons, out)
     for token, step in enumerate(steps):
-        squares = errors = 0.0
-        for i in range(x.shape[1]):
-            feature = float64(x[token, i])
-            squares += feature * feature
-            errors += abs(feature - float64(step) * p[token, i])
+        squares, errors = rounding_sums(x[token], p[token], step)
         margin = float32(128 * errors)
         norm = float32(np.sqrt(squares) if TINY**2 <= squares <= HUGE**2 else np.inf)
         for j in neurons:
