@@ -2,15 +2,18 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
 import numba
 import torch
 
+from ...machine import Load
 from ..openmp import OPENMP
 
 WEIGHTS_PER_THREAD = 2**16  # for fewer than this, waking a thread costs more than it saves
+LOOK_EVERY = 0.2  # seconds, at how busy the machine is
 
 Result = TypeVar("Result")
 
@@ -34,6 +37,8 @@ def _start_threads() -> int:
 _MOST = _start_threads()
 _OWNER = os.getpid()  # Numba's threads do not survive a fork, so a child works alone
 _lock = threading.Lock()  # its usual thread pool on macOS aborts if two callers enter at once
+_load = Load()
+_free = _MOST  # cores, when we last looked
 
 
 def run(loop: Callable[..., Result], work: int, *args: object) -> Result:
@@ -42,4 +47,24 @@ def run(loop: Callable[..., Result], work: int, *args: object) -> Result:
     if shares <= 1 or os.getpid() != _OWNER:
         return loop(1, *args)
     with _lock:
-        return loop(shares, *args)
+        free = _free_cores()
+        if free >= _MOST:
+            return loop(shares, *args)
+        usual = numba.get_num_threads()
+        numba.set_num_threads(min(free, shares))  # the shares stay, and so the order of the sums
+        try:
+            return loop(shares, *args)
+        finally:
+            numba.set_num_threads(usual)
+
+
+def _free_cores() -> int:
+    """A call ends when its last thread does, and one that shares a core waits for milliseconds.
+
+    With a core taken, a kernel that ignored this ran from 3 to 160 times as slowly.
+    """
+    global _load, _free
+    if time.monotonic() - _load.since > LOOK_EVERY:
+        _free = _load.free_cores()
+        _load = Load()
+    return _free
