@@ -255,19 +255,15 @@ def gpu_cases(loop: str) -> list[Comparison]:
 
 
 def gpu_row(graph: Comparison, eager: Comparison) -> Row:
-    masked = ""
-    if "masked" in graph.timings:
-        masked = times(graph.speedup / graph.ratios("masked").median)
     return {
         "Part": graph.part.capitalize() + (", auto" if graph.kernel == "auto" else ""),
         "Type": graph.dtype,
         "Tokens": str(graph.tokens),
         "Zeros": f"{graph.zeros:.0%}",
         "Limit": times(graph.limit),
-        "µs, graph": f"{graph.timings[graph.kernel].median * 1e6:.1f}",
-        "Speedup, graph": times(graph.speedup),
-        "Masked, graph": masked,
-        "Speedup, eager": times(eager.speedup),
+        "Graph": times(graph.speedup),
+        "µs": f"{graph.timings[graph.kernel].median * 1e6:.1f}",
+        "Eager": times(eager.speedup),
     }
 
 

@@ -59,10 +59,7 @@ def run(loop: Callable[..., Result], work: int, *args: object) -> Result:
 
 
 def _free_cores() -> int:
-    """A call ends when its last thread does, and one that shares a core waits for milliseconds.
-
-    With a core taken, a kernel that ignored this ran from 3 to 160 times as slowly.
-    """
+    """A call ends when its last thread does, and one that shares a core waits for milliseconds."""
     global _load, _free
     if time.monotonic() - _load.since > LOOK_EVERY:
         _free = _load.free_cores()
