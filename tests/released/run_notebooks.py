@@ -31,7 +31,8 @@ def run(text, folder):
 @pytest.mark.parametrize("lab", range(3))
 def test_a_labs_master_runs(release, lab, tmp_path):
     path = git("ls-tree", "-r", "--name-only", release, "notebooks/labs").split()[lab]
-    assert "20 of 20" in run(git("show", f"{release}:{path}"), tmp_path)
+    points = 24 if (release, lab) == ("d8f82d2", 2) else 20
+    assert f"{points} of {points}" in run(git("show", f"{release}:{path}"), tmp_path)
 
 
 @pytest.mark.parametrize("lab", ["lab1", "lab2", "lab3"])

@@ -82,6 +82,13 @@ def test_a_pickled_block_loads_as_it_is_and_follows_its_weights(stored, name):
     torch.testing.assert_close(model(x), 8 * saved["y"])
 
 
+def test_a_stored_lab_finds_all_that_it_imports(stored):
+    text = "".join(path.read_text("utf-8") for path in stored.glob("class/blank/*.ipynb"))
+    imports = set(re.findall(r"from squared_relu[\w.]* import [\w, ]+", text))
+    assert len(imports) == 3
+    exec("\n".join(imports), {})
+
+
 def sheet(path, *columns):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return sorted([row[column] for column in columns] for row in csv.DictReader(file))
