@@ -16,10 +16,17 @@ class Fused:
         self.owner = owner
         self.block = block
         self.parts = list(owner._modules.values())
+        self.settings = {
+            name: value
+            for name, value in vars(owner).items()
+            if isinstance(value, int | float | str) and name != "training"
+        }
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
         owner = self.owner
         changed = list(owner._modules.values()) != self.parts or altered(self.parts)
+        for name, value in self.settings.items():
+            changed |= getattr(owner, name, None) != value
         if changed or kwargs or (owner.training and self.block._drops):
             return type(owner).forward(owner, *args, **kwargs)
         return self.block.forward(*args)

@@ -271,6 +271,14 @@ def test_a_fused_module_runs_its_own_code_for_dropout_and_for_keywords():
 
 
 @torch.no_grad()
+def test_a_fused_module_follows_a_change_to_its_settings():
+    dense, x = Mine("a power"), torch.randn(1, 16)
+    model = sparsify(copy.deepcopy(dense))
+    dense.steps = model.steps = "a cube"
+    assert_close(model(x), dense(x))
+
+
+@torch.no_grad()
 def test_converting_again_fuses_a_block_whose_hook_has_gone():
     dense, x = Mine("gated"), torch.randn(1, 16)
     model = copy.deepcopy(dense)
