@@ -97,14 +97,14 @@ def _convert(
         backend_for(backend, down.weight.device)
     for layer in block.layers:
         undo.callback(set_strides, layer.weight, layer.weight.stride())
-    _override(down, undo)
+    _override(down, undo)  # its `forward` may change below
     if isinstance(forward_from(down), SparseDown):  # from an earlier conversion
         del down.forward
 
     known = isinstance(owner, FFN) or type(owner).__module__.startswith("transformers.")
     if how == DOWN_ONLY:
         store_by_neuron(down)
-        _override(down, undo, forward=SparseDown(down, backend).forward)
+        down.forward = SparseDown(down, backend).forward  # type: ignore[method-assign]
     elif isinstance(owner, SparseFFN):
         _override(owner, undo, screen=screen, backend=backend)
         owner._convert()

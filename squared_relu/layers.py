@@ -66,7 +66,7 @@ def moved(places: list[Place]) -> bool:
     for holder, name, p, was in places:
         if holder.get(name, holder) is not p:
             return True
-        if p is not None and (p.data_ptr(), p.numel(), p.stride()) != was:
+        if p is not None and (p.data_ptr(), p.numel(), p.stride()) != was:  # `layout`, inlined
             return True
     return False
 

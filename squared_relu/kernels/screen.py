@@ -79,7 +79,7 @@ def upper_bound(x: Tensor, screen: Screen) -> Tensor:
 
 
 def sample_of(weights: Tensor) -> Tensor:
-    """A view of a few contiguous `weights`, evenly spaced from the first."""
+    """A view of a few of `weights`, evenly spaced from the first. The tensor must be contiguous."""
     samples, stride = sampling(weights.numel())
     return weights.as_strided((samples,), (stride,))
 
