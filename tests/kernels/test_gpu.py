@@ -222,7 +222,9 @@ def test_offsets_pass_two_to_the_31(monkeypatch):
     big[:64], big[-1] = 0, 2**-10
     h = torch.zeros(1, len(big))
     h[0, -1] = 3
-    assert gpu.down(h, big)[0, -1] == 3 * 2**-10
+    with trace() as t:
+        gpu.down(h, big)  # its result adds in the chunks that were left out, which hold anything
+    assert t.launches[0].arguments["sums_ptr"][-1, 0, -1] == 3 * 2**-10
     with trace() as t:
         gpu.block(torch.ones(1, 2**15), Weights(big, torch.ones(len(big), 1)))
     assert t.launches[0].arguments["h_ptr"][0, -1] == 32**2
