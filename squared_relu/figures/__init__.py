@@ -1,7 +1,7 @@
 """The book's live figures, and the look of its plots and tables. They need the `notebooks` extra.
 
-A chapter draws its own plots, with matplotlib. Each other module here makes a chapter's live
-figures, from a script in `js/` and the shared parts in `kit/`.
+A chapter draws its own plots with matplotlib, and its own live figures with `kit.live` and a script
+in `js/`. The two that the welcome page shows too, `race` and `speedup`, are modules here.
 """
 
 from .kit.display import diagram, run_once, show, source, table

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from types import SimpleNamespace
 
 from make import ROOT
 
@@ -11,7 +12,22 @@ PANELS = {
     "train": (5, "history = list(", "def plot_training", "def train("),
     "sweep": (7, "def show_sweep", "def sweep"),
 }
-DIVERGENCE = (4, "def describe", "def failures")
+# The cell behind each live figure that a chapter makes, after any that it needs.
+LIVE = {
+    "activations": (1, '"activations",'),
+    "width": (1, '"width",'),
+    "gate": (2, '"gate",'),
+    "seeds": (3, "def seeds_figure"),
+    "divergence": (4, "def describe", "def failures"),
+    "emergence": (5, "def emergence_figure"),
+    "neurons": (5, "def neurons_figure"),
+    "threshold": (5, "def threshold_figure"),
+    "roofline": (6, "def roofline_figure"),
+    "programs": (7, "activations = checkpoint", "def programs_figure"),
+    "screen": (8, "def screen_figure"),
+    "training": (10, "def training_figure"),
+}
+MEASURED = {"bandwidth": 2e10, "flops": 1e11}  # in place of chapter 6's timings
 
 
 def sources(chapter, *marks):
@@ -31,3 +47,9 @@ def run_cells(cells, **names):
         exec(compile(ast.Module(statements, []), "cells", "exec"), names)
         names["_"] = eval(compile(ast.Expression(last.value), "cells", "eval"), names)
     return names
+
+
+def live(name):
+    """The names that a live figure's cell defines. `figure` is the figure itself."""
+    names = run_cells(sources(*LIVE[name]), **MEASURED)
+    return SimpleNamespace(**names | {"figure": names["_"]})

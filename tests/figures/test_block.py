@@ -3,7 +3,7 @@ import torch
 
 from squared_relu import make_ffn
 from squared_relu.ffn import GATED, KINDS, default_hidden
-from squared_relu.figures.block import activations_figure, width_figure
+from tests.figures.cells import live
 
 
 def test_every_unit_and_its_slope_agree_with_the_real_blocks(js):
@@ -32,7 +32,7 @@ def test_weights_and_matched_widths_agree_with_the_real_blocks(js, dim):
 
 
 def test_the_button_matches_the_weights(mount):
-    page = mount(width_figure())
+    page = mount(live("width").figure)
     page.get_by_text("1.50×").wait_for()
     page.get_by_role("button", name="Match the weights").click()
     page.get_by_text("1.00×").wait_for()
@@ -40,7 +40,7 @@ def test_the_button_matches_the_weights(mount):
 
 
 def test_no_block_chosen_is_not_an_error(mount):
-    page = mount(activations_figure())
+    page = mount(live("activations").figure)
     for _ in range(4):
         page.locator("label:has(input:checked)").first.click()
     page.get_by_text("Choose a block").wait_for()

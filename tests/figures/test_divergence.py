@@ -6,14 +6,14 @@ import pytest
 
 from squared_relu.experiments.divergence import MATCH, Setting, run
 from squared_relu.records import recorded
-from tests.figures.cells import DIVERGENCE, run_cells, sources
+from tests.figures.cells import LIVE, run_cells, sources
 
 CURES = [{}, {"clip": 0.3}, {"gain": MATCH}, {"norm": True}, {"warmup": 8}, {"down_scale": 0.5}]
 
 
 @pytest.fixture(scope="module")
 def chapter():
-    return run_cells(sources(*DIVERGENCE))
+    return run_cells(sources(*LIVE["divergence"]))
 
 
 @pytest.mark.parametrize("kind", ["relu2", "swiglu"])

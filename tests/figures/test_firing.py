@@ -1,10 +1,10 @@
-from squared_relu.figures.firing import emergence_figure, neurons_figure, threshold_figure
 from squared_relu.gpt import checkpoint
 from squared_relu.records import recorded
+from tests.figures.cells import live
 
 
 def test_typing_shows_the_neurons_that_python_finds(mount):
-    page, model = mount(neurons_figure()), checkpoint.load_shipped()
+    page, model = mount(live("neurons").figure), checkpoint.load_shipped()
     assert not page.workers
     long = "café 😀 " + checkpoint.SAMPLE[: 2 * model.config.context].replace("\n", " ") + "x"
     for text in ("<b>é</b> import os", "<b>é</b> in", long, "x"):
@@ -20,11 +20,11 @@ def test_typing_shows_the_neurons_that_python_finds(mount):
 
 
 def test_an_opening_text_may_be_longer_than_the_context():
-    assert len(neurons_figure("x = 1; " * 30).spec["data"]["opening"]) == 210
+    assert len(live("neurons").neurons_figure("x = 1; " * 30).spec["data"]["opening"]) == 210
 
 
 def test_scrubbing_back_shows_the_untrained_model(mount):
-    page = mount(emergence_figure())
+    page = mount(live("emergence").figure)
     page.get_by_role("slider").press("Home")
     start = recorded("shipped")["results"]["shipped"]["curve"]["loss"][0]
     page.get_by_text(f"loss {start:.2f}").wait_for()
@@ -32,7 +32,7 @@ def test_scrubbing_back_shows_the_untrained_model(mount):
 
 
 def test_the_threshold_shows_the_recorded_price(mount):
-    page = mount(threshold_figure())
+    page = mount(live("threshold").figure)
     page.get_by_role("slider").press("End")
     last = recorded("survey")["results"]["models"]["openai-community/gpt2"]["cuts"][-1]
     page.get_by_text(f"zeros the loss is {last['loss']:.2f}").wait_for()

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from squared_relu import make_ffn
-from squared_relu.figures.gate import gate_figure
+from tests.figures.cells import live
 
 
 def one_output(kind, **weights):
@@ -32,7 +32,7 @@ def test_the_surfaces_and_their_gap_agree_with_the_real_blocks(js, a, b):
 
 
 def test_two_units_are_enough_only_while_b_is_tied_to_a(mount):
-    page = mount(gate_figure())
+    page = mount(live("gate").figure)
     page.locator(".sr-pill", has_text="2").click()
     page.get_by_text("2 units leave a squared error").wait_for()
     page.get_by_label("Tie B to A").check()
@@ -43,7 +43,7 @@ def test_two_units_are_enough_only_while_b_is_tied_to_a(mount):
 
 
 def test_a_vector_that_the_keys_move_to_the_origin_is_zero(mount):
-    page = mount(gate_figure())
+    page = mount(live("gate").figure)
     page.locator(".sr-pill", has_text="4").click()
     for key in ["ArrowLeft"] * 12 + ["ArrowDown"] * 3:
         page.locator(".sr-handle").last.press(key)

@@ -2,17 +2,21 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from squared_relu.figures import programs
-from squared_relu.gpt import checkpoint
+from tests.figures.cells import live
+
+
+@pytest.fixture(scope="module")
+def programs():
+    return live("programs")
 
 
 @pytest.fixture
-def h():
+def h(programs):
     return (torch.randn(8, programs.HIDDEN) - 1).relu()
 
 
-@pytest.mark.parametrize("kernel", programs.KERNELS)
-def test_the_script_counts_the_weights_that_the_trace_counts(js, h, kernel):
+@pytest.mark.parametrize("kernel", ["Masked", "Packed"])
+def test_the_script_counts_the_weights_that_the_trace_counts(programs, js, h, kernel):
     script = js("programs")
     for tile in programs.TILES:
         record = programs.trace_down(h[0], tile, kernel)
@@ -26,7 +30,7 @@ def test_the_script_counts_the_weights_that_the_trace_counts(js, h, kernel):
             }
 
 
-def test_a_packed_program_takes_two_steps_for_each_trip():
+def test_a_packed_program_takes_two_steps_for_each_trip(programs):
     h = torch.zeros(1, programs.HIDDEN)
     h[0, [1, 7, 8]] = 1
     busy, *_, idle = programs.steps_of(programs.trace_down(h, (16, 8), "Packed"))
@@ -35,7 +39,7 @@ def test_a_packed_program_takes_two_steps_for_each_trip():
     assert [step["offsets"] for step in busy[1:-1:2]] == [[1, 7], [8]]
 
 
-def test_each_kernel_has_the_lines_that_the_figure_lists(h):
+def test_each_kernel_has_the_lines_that_the_figure_lists(programs, h):
     code = programs.programs_figure(h).spec["data"]["code"]
     for lines, ending in (code["Masked"], "tl.atomic_add"), (code["Packed"], "tl.store"):
         *loads, last = (text for _, text in lines)
@@ -43,7 +47,7 @@ def test_each_kernel_has_the_lines_that_the_figure_lists(h):
         assert ending in last
 
 
-def test_both_kernels_read_the_live_rows_and_only_the_packed_one_multiplies_less(mount, h):
+def test_both_kernels_read_the_live_rows_and_the_packed_one_multiplies_less(programs, mount, h):
     h[0] = 0
     h[0, [1, 7, 8, 20]] = 1  # which take three trips of two rows
     page = mount(programs.programs_figure(h))
@@ -54,15 +58,15 @@ def test_both_kernels_read_the_live_rows_and_only_the_packed_one_multiplies_less
         )
 
 
-def test_in_chapter_7_only_the_small_tile_leaves_a_trip_part_empty():
-    token = checkpoint.block_activity(checkpoint.load_shipped())[1][0, 10:11, : programs.HIDDEN]
+def test_in_chapter_7_only_the_small_tile_leaves_a_trip_part_empty(programs):
+    token = programs.activations[0, 10:11, : programs.HIDDEN]
     for tile, full in ((16, 8), True), ((8, 8), False):
         loads = programs.trace_down(token, tile, "Packed").accesses("rows_ptr")
         assert all(len(load.offsets) == load.size for load in loads) == full
 
 
 @pytest.mark.parametrize("width, height", [(375, 812), (1366, 768)])
-def test_the_step_its_words_and_its_picture_share_one_screen(mount, h, width, height):
+def test_the_step_its_words_and_its_picture_share_one_screen(programs, mount, h, width, height):
     page = mount(programs.programs_figure(h))
     page.set_viewport_size({"width": width, "height": height})
     step = page.get_by_role("slider", name="Step")
@@ -74,8 +78,3 @@ def test_the_step_its_words_and_its_picture_share_one_screen(mount, h, width, he
     step.press("ArrowLeft")
     for part in (step, page.locator(".sr-readout"), page.get_by_role("img", name="Memory")):
         expect(part).to_be_in_viewport(ratio=0.99)
-
-
-def test_too_few_activations_are_refused(h):
-    with pytest.raises(ValueError, match="at least"):
-        programs.programs_figure(h[:1])

@@ -2,19 +2,19 @@ from dataclasses import asdict
 
 import pytest
 
-from squared_relu.figures.seeds import seeds_figure
 from squared_relu.intervals import paired
+from tests.figures.cells import live
 
 
 def test_the_interval_agrees_with_python(js):
-    losses, script = seeds_figure().spec["data"]["losses"], js("seeds")
+    losses, script = live("seeds").figure.spec["data"]["losses"], js("seeds")
     for count in range(2, len(losses["relu2"]) + 1):
         a, b = losses["relu2"][:count], losses["swiglu"][:count]
         assert script("paired", a, b) == pytest.approx(asdict(paired(a, b)), abs=1e-9)
 
 
 def test_the_read_out_follows_the_chosen_seeds(mount):
-    figure = seeds_figure()
+    figure = live("seeds").figure
     page, losses = mount(figure), figure.spec["data"]["losses"]
     boxes = page.get_by_role("checkbox").all()
     for box in boxes[3:]:

@@ -7,14 +7,12 @@ import pytest
 import torch
 
 from squared_relu.bench import Comparison, traffic
-from squared_relu.bench.roofline import Roofline
-from squared_relu.figures.roofline import roofline_figure
-from squared_relu.figures.screen import screen_figure
 from squared_relu.kernels.screen import make_screen, upper_bound
 from squared_relu.records import recorded
 from tests.browser import TWO_FRAMES
+from tests.figures.cells import live
 
-GPU = traffic.Hardware(2e12, 2e13, 3e14)
+GPU = (2e12, 2e13, 3e14)  # bytes a second, and operations in float32 and in 16 bits
 
 
 def layer_seconds(hardware, dim, hidden, zeros, tokens=1, itemsize=4, overheads=(0, 1)):
@@ -24,7 +22,8 @@ def layer_seconds(hardware, dim, hidden, zeros, tokens=1, itemsize=4, overheads=
     per_weight = max(itemsize / bandwidth, 2 * tokens / (flops if itemsize == 4 else flops_16))
     matrix = start + dim * hidden * per_weight
     first = (1 - traffic.shared_zeros(zeros, tokens)) * max(itemsize / bandwidth, 2 / flops)
-    further = 2 * traffic.reuses(zeros, tokens) / (share * flops)
+    reuses = tokens * (1 - zeros) - (1 - traffic.shared_zeros(zeros, tokens))
+    further = 2 * reuses / (share * flops)
     return {
         "attention": 4 * (start + dim * dim * per_weight),
         "up": matrix,
@@ -37,7 +36,7 @@ def test_the_roofline_model(js):
     script = js("roofline")
     cases = list(itertools.product([768], [3072, 5000], [0, 0.9, 0.99], [1, 4, 512], [2, 4]))
     every = "(machine, cases) => cases.map((setting) => layerSeconds(machine, ...setting))"
-    for overheads in traffic.Overheads(), traffic.Overheads(5e-6, 0.2):
+    for overheads in (0, 1), (5e-6, 0.2):
         found = script(every, {"hardware": GPU, "overheads": overheads}, cases)
         for case, seconds in zip(cases, found, strict=True):
             assert seconds == pytest.approx(layer_seconds(GPU, *case, overheads), abs=0)
@@ -53,12 +52,12 @@ def test_tensor_cores_beat_the_zeros_in_a_large_batch():
 
 @pytest.fixture(scope="module")
 def figure():
-    return roofline_figure(Roofline(2e10, 1e11))
+    return live("roofline").figure
 
 
 def modelled(machine, part, setting):
     """The dense side's seconds, and the speedup."""
-    hardware, overheads = machine["hardware"], traffic.Overheads(*machine["overheads"])
+    hardware, overheads = machine["hardware"], machine["overheads"]
     seconds = layer_seconds(hardware, *setting, overheads)
     up = seconds["up"] if part == "block" else 0
     return up + seconds["down"], (up + seconds["down"]) / (up + seconds["sparse down"])
@@ -140,7 +139,7 @@ def test_the_screened_bytes(js, itemsize):
 
 
 def test_the_things_to_try_in_chapter_8(mount):
-    page, shares = mount(screen_figure()), []
+    page, shares = mount(live("screen").figure), []
     slider = page.get_by_role("slider", name="Bits")
     for bits in range(8, 1, -1):
         assert slider.get_attribute("aria-valuetext") == str(bits)

@@ -3,7 +3,7 @@
 import pytest
 
 from squared_relu.bench import Timing, training
-from squared_relu.figures.training import training_figure
+from tests.figures.cells import live
 
 
 def test_the_model_of_a_step(js):
@@ -23,7 +23,7 @@ def test_a_step_is_measured_against_the_fastest_peer(linked, monkeypatch):
         return {name: Timing(rounds) for name, rounds in seconds.items()}
 
     monkeypatch.setattr(training, "time_step", time_step)
-    page, answer = linked(training_figure())
+    page, answer = linked(live("training").figure)
     page.get_by_role("button", name="Measure").click()
     answer()
     page.get_by_text("Your machine gave").wait_for()

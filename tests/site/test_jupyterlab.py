@@ -1,10 +1,7 @@
 """`make.py lab` in a new clone: a student's labs, and every live figure with a real kernel."""
 
 import contextlib
-import importlib
-import inspect
 import json
-import pkgutil
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,33 +10,15 @@ import pytest
 from playwright.sync_api import expect
 
 from make import ROOT
-from squared_relu import figures
 from squared_relu.classroom.labs.copies import student_copies
-from squared_relu.figures.kit.live import LiveFigure
 from tests import browser as checks
 from tests.figures import cells
 from tests.site.projects import Make, clone, write, write_notebook
 
-# For the figures that a chapter hands its own results.
-ARGUMENTS = {
-    "programs_figure": ("import torch", "torch.rand(64, 384).sub(0.9).relu()"),
-    "roofline_figure": ("from squared_relu.bench.roofline import Roofline", "Roofline(2e10, 1e11)"),
-}
 SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # or cells off the screen are hidden
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
-
-
-def builders():
-    """The source of a cell for each function in `figures` that makes a live figure."""
-    sources = {}
-    for found in pkgutil.iter_modules(figures.__path__, f"{figures.__name__}."):
-        for name, function in inspect.getmembers(importlib.import_module(found.name), callable):
-            if getattr(function, "__annotations__", {}).get("return") is LiveFigure:
-                imports, arguments = ARGUMENTS.get(name, ("", ""))
-                sources[name] = f"{imports}\nfrom {found.name} import {name}\n{name}({arguments})"
-    return sources
 
 
 def from_chapter(*marks):
@@ -49,7 +28,10 @@ def from_chapter(*marks):
     return "\n".join([*earlier, clear, last]).replace("steps=600", "steps=1")
 
 
-FIGURES = builders() | {"divergence": from_chapter(*cells.DIVERGENCE)}
+FIGURES = {name: from_chapter(*marks) for name, marks in cells.LIVE.items()}
+FIGURES["roofline"] = f"globals().update({cells.MEASURED})\n{FIGURES['roofline']}"
+for name in ("race", "speedup"):
+    FIGURES[name] = f"from squared_relu.figures.{name} import {name}_figure\n{name}_figure()"
 PANELS = {name: from_chapter(*marks) for name, marks in cells.PANELS.items()}
 BOXED = "import ipywidgets\nipywidgets.VBox([speedup_figure()])"
 CELLS = {**FIGURES, **PANELS, "boxed": BOXED}
@@ -152,7 +134,7 @@ def output(page, name):
     return page.locator(".jp-CodeCell").nth(list(CELLS).index(name)).locator(".jp-OutputArea")
 
 
-@pytest.mark.parametrize("name", ["speedup_figure", "boxed"])
+@pytest.mark.parametrize("name", ["speedup", "boxed"])
 def test_the_speedup_is_measured_by_the_packages_kernel(page, name):
     page.locator("[data-figure=speedup]").nth(1).wait_for()  # the box, so the widgets have loaded
     figure = output(page, name).locator("[data-figure]")
@@ -164,7 +146,7 @@ def test_the_speedup_is_measured_by_the_packages_kernel(page, name):
 
 def test_an_interrupt_ends_the_timing_or_lets_it_finish(page):
     """Which it does depends on whether the kernel handles widgets in its main thread."""
-    figure = output(page, "speedup_figure")
+    figure = output(page, "speedup")
     figure.get_by_role("slider").fill("0.5")
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.interrupt()")
     figure.get_by_text(re.compile("at 50% zeros, where|KeyboardInterrupt")).wait_for()
@@ -220,7 +202,7 @@ def test_figures_follow_the_dark_theme(page):
 
 def test_after_a_restart_nothing_waits_for_ever_and_the_saved_figures_reopen(page):
     """It ends the kernel, so it comes last."""
-    speedup = output(page, "speedup_figure")
+    speedup = output(page, "speedup")
     speedup.get_by_role("button", name="Sweep").click()
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     speedup.get_by_text(re.compile("run (this|its) cell again", re.I)).wait_for()
@@ -230,7 +212,7 @@ def test_after_a_restart_nothing_waits_for_ever_and_the_saved_figures_reopen(pag
     for name in FIGURES:
         output(page, name).locator("[data-figure]").wait_for()
     missed = page.get_by_text("model not found")
-    hidden = ["speedup_figure", "training_figure", "race_figure"]  # their links to Python
+    hidden = ["speedup", "training", "race"]  # their links to Python
     plain = [*PANELS, "boxed"]
     expect(missed).to_have_count(len(hidden + plain), timeout=checks.PATIENCE_MS)
     visible = [each.is_visible() for each in missed.all()]
