@@ -84,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
         if not trainer.history:
             raise
         print(f"interrupted after step {len(trainer.history)}; saving", file=sys.stderr)
+        trainer.check_last_update()
         status = 130
     if trainer.diverged:
         print(f"diverged at step {len(trainer.history)}; try a lower --lr", file=sys.stderr)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..ffn import FFN, GATED, GatedFFN, SquaredReLUFFN, default_hidden
 from ..files import InputError
-from ..machine import check_memory, free_memory, pick_device
+from ..machine import check_memory, pick_device
 from .corpus import Corpus, standard_library
 from .model import BYTES, GPT, GPTConfig, tap
 
@@ -87,7 +87,7 @@ class Evaluation:
 class Trainer:
     """Iterate over it to train. Leave the loop at any step, and iterate again to go on.
 
-    A run that diverges sets `diverged` and ends, with the bad step last in `history`.
+    A run that diverges sets `diverged` and ends, with the bad step or update last in `history`.
     """
 
     def __init__(
@@ -119,22 +119,18 @@ class Trainer:
     def __iter__(self) -> Iterator[Step]:
         while len(self.history) < self.config.steps and not self.diverged:
             yield self._step()
+        self.check_last_update()
+
+    def check_last_update(self) -> None:
+        """Set `diverged` if it ruined the weights, which otherwise only the next step would see."""
+        self._backward(starts=torch.tensor([0]))
 
     def _step(self) -> Step:
-        config, text = self.config, self.corpus.train
-        windows = len(text) - self.model.config.context
+        config = self.config
+        windows = len(self.corpus.train) - self.model.config.context
         starts = torch.randint(windows, (config.batch,), generator=self._order)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=config.bf16):
-            loss, activations = _predict(self.model, text, starts)
-        penalty = sum(h.abs().mean() for h in activations) / len(activations) if config.l1 else 0
-        self._optimiser.zero_grad()
-        (loss + config.l1 * penalty).backward()
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), config.clip or math.inf)
-
-        zeros = tuple(1 - int(h.bool().count_nonzero()) / h.numel() for h in activations)
-        step = Step(len(self.history) + 1, loss.item(), norm.item(), zeros)
+        step, activations = self._backward(starts)
         self.history.append(step)
-        self.diverged = not (step.loss < DIVERGED and math.isfinite(step.grad_norm))
         if not self.diverged:
             for group in self._optimiser.param_groups:
                 group["lr"] = config.rate(step.step)
@@ -142,6 +138,21 @@ class Trainer:
         if config.revive and step.step < REVIVING * config.steps:
             self._revive(activations)
         return step
+
+    def _backward(self, starts: Tensor) -> tuple[Step, list[Tensor]]:
+        """Find the clipped gradients on these windows, and whether the run has diverged."""
+        config = self.config
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=config.bf16):
+            loss, activations = _predict(self.model, self.corpus.train, starts)
+        penalty = sum(h.abs().mean() for h in activations) / len(activations) if config.l1 else 0
+        self._optimiser.zero_grad()
+        (loss + config.l1 * penalty).backward()
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), config.clip or math.inf)
+
+        zeros = tuple(1 - int(h.bool().count_nonzero()) / h.numel() for h in activations)
+        step = Step(len(self.history) + 1, loss.item(), norm.item(), zeros)
+        self.diverged |= not (step.loss < DIVERGED and math.isfinite(step.grad_norm))
+        return step, activations
 
     @torch.no_grad()
     def _revive(self, activations: list[Tensor]) -> None:
@@ -192,9 +203,7 @@ def _check_size(model: GPTConfig, batch: int, device: torch.device) -> None:
         raise InputError(f"the model has {weights:,} weights, and the limit is {_MAX_WEIGHTS:,}")
     activations = batch * model.context * ((12 * model.dim + rows) * model.layers + 3 * BYTES)
     needed = 4 * (4 * weights + activations)  # each weight has a gradient and two Adam averages
-    check_memory(
-        f"a batch of {batch} with a context of {model.context}", needed, free_memory(device)
-    )
+    check_memory(f"a batch of {batch} with a context of {model.context}", needed, device)
 
 
 def _predict(model: GPT, text: Tensor, starts: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -10,6 +10,7 @@ import pytest
 
 from squared_relu.cli import main
 from squared_relu.cli.train import printable
+from squared_relu.ffn import KINDS
 from squared_relu.gpt import checkpoint
 from squared_relu.gpt.corpus import text_file
 from squared_relu.gpt.trainer import Trainer, evaluate
@@ -59,6 +60,13 @@ def test_the_commands_that_it_suggests_work_without_transformers(capsys, monkeyp
     assert "past the context of 32 bytes" in out
 
 
+@pytest.mark.parametrize("flag", [*(f"--ffn={kind}" for kind in KINDS), "--conv"])
+def test_generate_is_suggested_for_just_the_models_that_it_takes(flag, capsys):
+    assert main([*QUICK, flag, "--out", "run"]) == 0
+    suggested = "squared-relu generate" in capsys.readouterr().out
+    assert suggested == (main(["generate", "run", "a", "--max-new-tokens", "1"]) == 0)
+
+
 def test_no_run_is_overwritten(capsys):
     assert main(QUICK) == main([*QUICK, "--seed", "1"]) == 0
     first, second = (Path(f"runs/relu2-{n}/model.safetensors") for n in (1, 2))
@@ -100,8 +108,9 @@ def test_a_run_is_saved_before_it_is_measured(trouble, status, monkeypatch, caps
     assert checkpoint.load("run").config.dim == 12
 
 
-def test_divergence_leaves_a_log_and_no_model(capsys):
-    assert main([*QUICK, "--lr", "1e6", "--out", "run"]) == 1
+@pytest.mark.parametrize("steps", [1, 20], ids=["at the last update", "earlier"])
+def test_divergence_leaves_a_log_and_no_model(steps, capsys):
+    assert main([*QUICK, "--steps", str(steps), "--lr", "1e6", "--out", "run"]) == 1
     assert "diverged at step" in capsys.readouterr().err
     assert read_record("run/log.json")["results"]["diverged"]
     assert not Path("run/model.safetensors").exists()

@@ -52,7 +52,7 @@ def test_the_fused_block_takes_the_same_steps_with_a_penalty(monkeypatch):
         [step.loss for step in trainer(steps=5, l1=0.3, **settings)]
         for settings in ({}, {"fused": True}, {"fused": True, "bf16": True})
     )
-    assert len(calls) == 2 * 5 * 2
+    assert len(calls) == 2 * (5 + 1) * 2  # runs, steps and the check of the last, and layers
     assert fused == pytest.approx(plain, rel=1e-4)
     assert mixed == pytest.approx(plain, rel=0.05) and mixed != fused
 
