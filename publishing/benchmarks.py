@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import median
 
-from squared_relu.bench import Comparison, Timing, decoding, training
+from squared_relu.bench import Comparison, Timing, training
+from squared_relu.bench.timing import speedups
 from squared_relu.records import recorded
 
 Row = dict[str, str]  # each column's heading, and its cell
@@ -24,13 +25,8 @@ def with_range(ratios: Timing) -> str:
     return f"{times(ratios.median)} ({ratios.low:.2f}–{ratios.high:.2f})"
 
 
-def ratios_of(theirs: Sequence[float], ours: Sequence[float]) -> Timing:
-    """From the seconds of each round."""
-    return Timing(tuple(peer / own for peer, own in zip(theirs, ours, strict=True)))
-
-
 def speedup_over(theirs: Sequence[float], ours: Sequence[float]) -> str:
-    return with_range(ratios_of(theirs, ours))
+    return with_range(speedups(ours, theirs))
 
 
 def yes_or_no(same: bool) -> str:
@@ -119,33 +115,21 @@ def t5_blocks_table() -> list[Row]:
     ]
 
 
-def t5_generate_table() -> list[Row]:
-    run = recorded("translation")["results"]["generate"]
+# Whole models, and training
+
+
+def engines_table(record: str, key: str) -> list[Row]:
+    """Each engine beside the first."""
+    run = recorded(record)["results"][key]
+    baseline, *_ = run["seconds_per_token"].values()
     return [
         {
             "Engine": name,
             "ms a token": f"{median(seconds) * 1e3:.1f}",
-            "Speedup (range)": speedup_over(run["seconds_per_token"]["dense"], seconds),
-            "Same tokens": yes_or_no(run["same_tokens"][name]),
+            "Speedup (range)": speedup_over(baseline, seconds),
+            "Same tokens": "" if "GELU" in name else f"{run['same'][name]} of {len(seconds)}",
         }
         for name, seconds in run["seconds_per_token"].items()
-    ]
-
-
-# The decoder, and training
-
-
-def decoder_table(model: str) -> list[Row]:
-    engines = recorded("decoding")["results"][model]["engines"]
-    baseline = engines["transformers"]
-    return [
-        {
-            "Engine": name,
-            "ms a token": f"{decoding.ms_per_token(engine):.1f}",
-            "Speedup (range)": str(decoding.speedup(engine, baseline)),
-            "Same tokens": "" if name.startswith("GELU") else decoding.agreement(engine, baseline),
-        }
-        for name, engine in engines.items()
     ]
 
 
@@ -204,7 +188,7 @@ def wide_table() -> list[Row]:
 
 def wide_ratios(phase: str, ours: str, peer: str) -> Timing:
     seconds = recorded("wide")["results"][phase]
-    return ratios_of(seconds[peer], seconds[ours])
+    return speedups(seconds[ours], seconds[peer])
 
 
 def wide_speedups_table() -> list[Row]:
@@ -243,8 +227,7 @@ def wide_memory_table() -> list[Row]:
 def losses_table() -> list[Row]:
     """Each comparison that we are likely to lose, if we did."""
     wide = recorded("wide")["results"]
-    t5 = recorded("decoding")["results"]["t5"]["engines"]
-    decoder = {name: decoding.seconds_per_token(engine) for name, engine in t5.items()}
+    decoder = recorded("decoding")["results"]["t5"]["seconds_per_token"]
     converted = recorded("translation")["results"]["generate"]["seconds_per_token"]
     contests = [
         ("The wide model's prompt, exact", wide["prompt"], "exact", "transformers"),
@@ -253,7 +236,7 @@ def losses_table() -> list[Row]:
         ("T5-base after `sparsify`", converted, "screened", "CTranslate2 float32"),
     ]
     found = [
-        (case, peer, ratios_of(seconds[peer], seconds[ours]))
+        (case, peer, speedups(seconds[ours], seconds[peer]))
         for case, seconds, ours, peer in contests
         if peer in seconds
     ]
@@ -339,9 +322,9 @@ TABLES: dict[str, Callable[[], list[Row]]] = {
     "wide": wide_table,
     "wide-speedups": wide_speedups_table,
     "wide-memory": wide_memory_table,
-    "decoder-t5": partial(decoder_table, "t5"),
-    "decoder-gpt2": partial(decoder_table, "gpt2"),
-    "t5-generate": t5_generate_table,
+    "decoder-t5": partial(engines_table, "decoding", "t5"),
+    "decoder-gpt2": partial(engines_table, "decoding", "gpt2"),
+    "t5-generate": partial(engines_table, "translation", "generate"),
     "many-tokens": many_tokens_table,
     "auto": auto_table,
     "losses": losses_table,

@@ -3,10 +3,8 @@
 import contextlib
 import platform
 import re
-import subprocess
 import time
 from importlib import metadata
-from pathlib import Path
 
 import psutil
 import torch
@@ -47,8 +45,9 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def check_memory(work: str, needed: float, available: float) -> None:
-    """Refuse `work` at once if it would need more bytes than there are."""
+def check_memory(work: str, needed: float, *devices: torch.device | str) -> None:
+    """Refuse `work` at once if it would need more bytes than one of these devices has free."""
+    available = min(free_memory(torch.device(device)) for device in devices)
     if needed > available:
         raise InputError(
             f"{work} needs about {needed / 1e9:,.1f} GB of memory, "
@@ -78,13 +77,7 @@ class Load:
 
 
 def processor() -> str:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        if platform.system() == "Darwin":
-            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
-            return subprocess.check_output(command, text=True).strip()
-        if name := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text("utf-8")):
-            return name[1]
-    return platform.processor() or platform.machine()
+    return str(torch.cpu.get_capabilities()["cpu_name"])
 
 
 def hardware(device: str = "cpu") -> dict[str, str | int]:

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import torch
 
 from .files import InputError, our_text
-from .machine import check_memory, free_memory, pick_device
+from .machine import check_memory, pick_device
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -53,12 +53,6 @@ def skeleton(config: PreTrainedConfig) -> PreTrainedModel:
         return auto_class(config).from_config(deepcopy(config), trust_remote_code=False)
 
 
-def check_fits(work: str, floats: int, device: torch.device) -> None:
-    """Refuse work that needs more float32 numbers than the device or the CPU has room for."""
-    free = min(free_memory(device), free_memory(torch.device("cpu")))
-    check_memory(work, 4 * floats, free)
-
-
 def load(name: str | Path, device: str = "cpu") -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """A model in float32, ready for inference, and its tokenizer, from the Hub or a folder."""
     target = pick_device(device)
@@ -66,7 +60,7 @@ def load(name: str | Path, device: str = "cpu") -> tuple[PreTrainedModel, PreTra
     import transformers
 
     with _loading("the model", name):  # before its weights are downloaded
-        check_fits("in float32, it", skeleton(config).num_parameters(), target)
+        check_memory("in float32, it", 4 * skeleton(config).num_parameters(), target, "cpu")
     with _loading("the tokenizer of", name) as source:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     # Or, for a model with no safetensors, transformers asks the Hub to open a pull request.

@@ -7,6 +7,7 @@ and `results`. The book's own records ship in the folder `recorded`.
 import datetime
 import json
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def make_record(
 
 def write_record(path: str | Path, record: Record) -> None:
     """Write strict JSON, which browsers can read too: NaN and infinities become null."""
-    strict = json.loads(json.dumps(record), parse_constant=lambda _: None)
+    strict = json.loads(json.dumps(record, default=asdict), parse_constant=lambda _: None)
     text = json.dumps(strict, indent=1, ensure_ascii=False)
     # Each innermost list or object goes on one line, so that the file is short and diffs well.
     text = _INNERMOST.sub(lambda found: re.sub(r"\n *", "", found[0].replace(",\n", ", \n")), text)

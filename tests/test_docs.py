@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from squared_relu.bench import Comparison
-from squared_relu.bench.decoding import speedup
 from squared_relu.experiments.divergence import MATCH
 from squared_relu.gpt import GPT, GPTConfig
 from squared_relu.records import recorded
@@ -73,9 +72,9 @@ def test_the_readmes_speedups_are_the_records_in_order():
     names = "bench-cpu", "translation", "decoding", "wide", "bench-cuda"
     cpu, t5, decoder, wide, gpu = (recorded(name)["results"] for name in names)
     expected = [Comparison.from_json(case).speedup for case in (cpu[0], t5["screened_blocks"])]
-    engines = decoder["t5"]["engines"]
+    seconds = decoder["t5"]["seconds_per_token"]
     for peer in "CTranslate2 float32", "16-bit storage":
-        expected.append(speedup(engines["screened blocks"], engines[peer]).overall)
+        expected.append(median(np.divide(seconds[peer], seconds["screened blocks"])))
     for ours, peer in (
         ("exact", "llama.cpp BF16"),
         ("exact", "exact, no skipping"),

@@ -47,7 +47,8 @@ class Bench:
         self.copies = min(max(2, math.ceil(pool_bytes / copy_bytes)), MOST_COPIES)
         count = self.MATRICES * self.copies
         # With room for the peers' work, or for the blocks' transposed copies and screens.
-        workloads.check_fits(dim, hidden, max(self.copies + 1, count) * copy_bytes, self.device)
+        needed = max(self.copies + 1, count) * copy_bytes
+        machine.check_memory(f"timing {dim} × {hidden}", needed, device)
 
         # Gaussian weights of variance 1 / dim. A long run of them repeats, which is far quicker.
         run = torch.randn(1_000_003, generator=workloads.seeded()) / dim**0.5
@@ -209,7 +210,8 @@ def _compare(
     `h` holds the activations, as (samples, tokens, hidden).
     """
     kernel = {"numba": "Numba", "triton": "Triton"}.get(backend, backend)
-    contenders = workloads.rotating_all({kernel: ours, **dense, **others}, problems)
+    functions = {kernel: ours, **dense, **others}
+    contenders = {name: workloads.rotating(each, problems) for name, each in functions.items()}
     workloads.check_result(backend, torch.as_tensor(contenders[kernel](0)), expected)
 
     tokens, dim = expected.shape

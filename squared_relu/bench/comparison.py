@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from .timing import Timing
+from .timing import Timing, speedups
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ class Comparison:
 
     def ratios(self, peer: str) -> Timing:
         """How many times faster than `peer` our kernel was, round by round."""
-        pairs = zip(self.timings[peer].rounds, self.timings[self.kernel].rounds, strict=True)
-        return Timing(tuple(theirs / ours for theirs, ours in pairs))
+        return speedups(self.timings[self.kernel].rounds, self.timings[peer].rounds)
 
     @property
     def speedup(self) -> float:
@@ -60,10 +59,7 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         """The fields, with seconds for each round, and the derived figures for other readers."""
         entry = dict(vars(self))
-        entry["timings"] = {
-            name: [float(f"{seconds:.4g}") for seconds in timing.rounds]
-            for name, timing in self.timings.items()
-        }
+        entry["timings"] = {name: timing.to_json() for name, timing in self.timings.items()}
         entry.update(baseline=self.baseline, speedup=self.speedup, limit=self.limit, gbps=self.gbps)
         return entry
 

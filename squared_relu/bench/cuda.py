@@ -53,7 +53,7 @@ def race_graphs(
     """As `race`, but each contender's first `calls` calls are recorded once and replayed."""
     replays = {name: _record(name, contender, calls) for name, contender in contenders.items()}
     timings = race(replays, rounds=rounds, device=device)
-    return {name: Timing(tuple(s / calls for s in t.rounds)) for name, t in timings.items()}
+    return {name: timing.per(calls) for name, timing in timings.items()}
 
 
 def _record(name: str, contender: Contender, calls: int) -> Contender:

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -30,6 +30,18 @@ class Timing:
     @property
     def high(self) -> float:
         return max(self.rounds)
+
+    def per(self, count: int) -> "Timing":
+        """For one of the `count` things that each call did."""
+        return Timing(tuple(seconds / count for seconds in self.rounds))
+
+    def to_json(self) -> list[float]:
+        return [float(f"{seconds:.4g}") for seconds in self.rounds]
+
+
+def speedups(ours: Sequence[float], theirs: Sequence[float]) -> Timing:
+    """How many times as fast ours was, round by round, from the seconds of each."""
+    return Timing(tuple(peer / own for own, peer in zip(ours, theirs, strict=True)))
 
 
 Timer = Callable[..., dict[str, Timing]]  # `race`, or another that takes `rounds` and `device`

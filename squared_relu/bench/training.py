@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..ffn import SquaredReLUFFN
 from ..kernels.backward import Fused
-from .timing import Timing, race
+from .timing import Timing, race, speedups
 from .workloads import check_result
 
 OURS = "fused"
@@ -71,4 +71,4 @@ def timings_of(step: dict[str, Any]) -> dict[str, Timing]:
 def speedup(timings: dict[str, Timing], over: tuple[str, ...] = PEERS) -> Timing:
     """How many times as fast as the fastest of these the fused block was, round by round."""
     peer = min((timings[name] for name in over), key=lambda timing: timing.median)
-    return Timing(tuple(np.divide(peer.rounds, timings[OURS].rounds).tolist()))
+    return speedups(timings[OURS].rounds, peer.rounds)

@@ -91,5 +91,5 @@ def run(device: str, shape: tuple[int, int] = ARCEE) -> dict[str, object]:
             if not error <= TOLERANCE:
                 raise ArithmeticError(f"the {name} model's logits are off by {error:.1%}")
         timings = race(contenders, device=device)
-        results[mode] = {name: [s / STEPS for s in t.rounds] for name, t in timings.items()}
+        results[mode] = {name: timing.per(STEPS).rounds for name, timing in timings.items()}
     return results

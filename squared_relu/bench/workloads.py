@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from .. import machine
 from ..ffn import SquaredReLUFFN
 from ..files import InputError
 from ..sparse import SparseFFN, sparse_down
-from .peers import Peers
 from .timing import Contender
 
 POOL_BYTES = 2**30  # a tenth of this, which is what the kernel reads, still exceeds most caches
@@ -33,11 +31,6 @@ def random_activations(zeros: float, hidden: int, tokens: int = 1, samples: int 
     return (torch.rand(rank.shape, generator=generator) + 0.5) * (rank >= round(zeros * hidden))
 
 
-def check_fits(dim: int, hidden: int, needed: float, device: torch.device) -> None:
-    """Refuse at once a benchmark that would need more bytes than the device has free."""
-    machine.check_memory(f"timing {dim} × {hidden}", needed, machine.free_memory(device))
-
-
 def rotating(function: Callable[..., object], problems: Problems) -> Contender:
     """A contender that takes the next problem at each call: a list of inputs, and the weights.
 
@@ -50,10 +43,6 @@ def rotating(function: Callable[..., object], problems: Problems) -> Contender:
         return function(inputs[(lap + copy) % len(inputs)], weights)
 
     return call
-
-
-def rotating_all(functions: Peers, problems: Problems) -> dict[str, Contender]:
-    return {name: rotating(function, problems) for name, function in functions.items()}
 
 
 def check_result(name: str, got: Tensor, expected: Tensor) -> None:

@@ -83,10 +83,11 @@ def _on_cpu(shape: tuple[int, int], full: bool) -> object:
     import torch
     from tqdm import tqdm
 
-    from ..bench import suite, workloads
+    from ..bench import suite
+    from ..machine import check_memory
 
     dim, hidden = shape
-    workloads.check_fits(dim, hidden, 32 * dim * hidden, torch.device("cpu"))  # the largest case
+    check_memory(f"timing {dim} × {hidden}", 32 * dim * hidden, "cpu")  # the largest case
     cases = suite.kernel_cases(shape) + suite.auto_cases() if full else suite.default_cases(shape)
     results = list(map(suite.Runner().measure, tqdm(cases, desc="bench", unit="case")))
     first = results[0]

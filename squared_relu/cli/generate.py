@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
     printer.end()
     print(f"\nmeasured  {speed:.1f} tokens a second over {len(zeros)}, the prompt's time included")
     context = decoder.stack.longest
-    if decoder.slides and context and ids.shape[1] + len(zeros) - 1 > context:
+    if decoder.stack.slides and context and ids.shape[1] + len(zeros) - 1 > context:
         print(f"          past the context of {context} bytes, each token reread {context}")
     print(f"measured  {statistics.fmean(zeros):.1%} zeros among the blocks' activations")
 

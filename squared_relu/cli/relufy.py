@@ -1,9 +1,9 @@
 """Turn a GELU or SwiGLU language model into a ReLU² or ReLU one, which has exact zeros.
 
-Each block in turn is fitted to the original, and with --epochs the whole model. The text is yours,
-or the model's own with some of Python's code. The result is an ordinary transformers folder, and
-a somewhat worse model: the last lines say by how much. After an interruption, the same command
-goes on from the last piece that it finished.
+Each block in turn is fitted to the original. The text is yours, or the model's own with some of
+Python's code. The result is an ordinary transformers folder, and a somewhat worse model: the last
+lines say by how much. After an interruption, the same command goes on from the last piece that it
+finished.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--zeros", metavar="X", type=float, help="the share of zeros to aim at (0.82)")
     add("--tokens", metavar="N", type=int, help="tokens to fit to (131072)")
     add("--steps", metavar="N", type=int, help="steps for each block (1200)")
-    add("--epochs", metavar="N", type=int, help="passes through the whole model at the end (0)")
     add("--bf16", action="store_true", help="mixed precision, for hardware that has bf16")
     add("--seed", metavar="N", type=int, help="decides the samples and their order (0)")
     add("--device", metavar="D", help="cpu, cuda or mps (default: a GPU if there is one)")
@@ -71,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
     words = ["squared-relu", "relufy", args.model, f"--out={args.out}", f"--device={device}"]
     command = shlex.join(words + recipe.flags() + ([f"--text={args.text}"] if text else []))
-    results = {"model": args.model, "recipe": asdict(recipe), "before": texts.as_json(before)}
+    results = {"model": args.model, "recipe": recipe, "before": before}
     record = records.make_record("relufy", command, results, device=device)
 
     def save(new: PreTrainedModel, *, keep: bool) -> None:
@@ -96,7 +95,7 @@ def run(args: argparse.Namespace) -> None:
         ids = relufy.samples(model, tokenizer, recipe, saved)
     new = relufy.relufy(model, tokenizer, ids, recipe, saved)
     after = texts.scores(new, tokenizer, unseen)
-    record["results"] |= {"fitted_to": len(ids), "after": texts.as_json(after)}
+    record["results"] |= {"fitted_to": len(ids), "after": after}
     record["results"] |= {"cpu_seconds": time.process_time(), "pieces_reused": saved.reused}
     save(new, keep=True)
     saved.clear()

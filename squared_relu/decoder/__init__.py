@@ -17,7 +17,7 @@ from torch import Tensor
 from .check import check_copy
 from .families import read_model, stock_model
 from .generation import Generation
-from .gpt import GenerationConfig, is_ours, output_layer
+from .gpt import GenerationConfig
 from .settings import Settings, check_number, read_settings
 from .vocabulary import Vocabulary
 from .weights import Savings, Store
@@ -57,14 +57,13 @@ class Decoder:
     @torch.no_grad()
     def _read(self, model: Any, savings: Savings) -> None:
         stock = stock_model(model)
-        head = output_layer(model)
+        head = model.lm_head
         store = Store(savings, dim=head.weight.shape[1])
         found = read_model(model, store)
         self.stack = found.decoder
         self.encoder = found.encoder
         self.vocabulary = Vocabulary(head, store, found.cap)
         self.generation_config = getattr(model, "generation_config", GenerationConfig())
-        self.slides = is_ours(model)  # whether a text may pass the model's length
         check_copy(model, stock, found, self.vocabulary, savings.int8)
 
     def generate(
@@ -104,7 +103,7 @@ class Decoder:
         prompts = self._prompts(ids, attention_mask, chosen)
         longest = max(map(len, prompts))
         most = self.stack.longest
-        if most and not self.slides and longest + chosen.steps - 1 > most:
+        if most and not self.stack.slides and longest + chosen.steps - 1 > most:
             raise ValueError(
                 f"a prompt of {longest:,} tokens and {chosen.steps:,} new ones pass the model's "
                 f"{self.stack.limited_by}, {most:,}; shorten the prompt, or ask for fewer"

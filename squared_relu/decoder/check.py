@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..layers import is_conv1d, matrix
 from .generation import KVCache, positions_of
-from .gpt import is_ours, output_layer
+from .gpt import is_ours
 from .vocabulary import Vocabulary
 from .weights import Model, quantise
 
@@ -71,7 +71,7 @@ def _lend_weights(model: Any, stock: Any, int8: bool) -> None:
         if isinstance(part, nn.Embedding):
             twin.forward = partial(_embed, part)
         elif isinstance(part, nn.Linear) or is_conv1d(part):
-            twin.forward = partial(_project, part, int8 and part is not output_layer(model))
+            twin.forward = partial(_project, part, int8 and part is not model.lm_head)
         else:
             twin._parameters = {key: _wide(value) for key, value in part._parameters.items()}
             twin._buffers = {key: _wide(value) for key, value in part._buffers.items()}

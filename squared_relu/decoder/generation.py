@@ -15,12 +15,13 @@ from torch import Tensor
 
 from ..kernels.cpu import threads
 from ..kernels.cpu.loops import linear
-from ..machine import check_memory, free_memory
+from ..kernels.cpu.simd import as_tensor
+from ..machine import check_memory
 from . import layers, prefill
 from .layers import Positions, normalise
 from .settings import Settings
 from .vocabulary import Vocabulary
-from .weights import Stack, widened
+from .weights import Stack
 
 NO_ROPE = np.empty((0, 0, 0), float32)
 
@@ -34,7 +35,7 @@ class KVCache:
         needed = 4 * np.prod(shape, dtype=float)
         if needed > 2**28:
             work = f"a cache for {sequences} × {length:,} tokens"
-            check_memory(work, needed, free_memory(torch.device("cpu")))
+            check_memory(work, needed, "cpu")
         self.stack = stack
         self.kv = np.empty(shape, float32)
         self.rope = stack.rope.table(length) if stack.rope else NO_ROPE
@@ -50,7 +51,7 @@ class KVCache:
         self, shares: int, tokens: ndarray, at: Positions, wanted: ndarray | None
     ) -> ndarray:
         stack = self.stack
-        x = widened(stack.embeddings[tokens])
+        x = as_tensor(stack.embeddings[tokens]).float().numpy()
         if stack.position_embeddings is not None:
             x += stack.position_embeddings[at.position]
         if stack.first_norm:

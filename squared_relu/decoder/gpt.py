@@ -27,10 +27,6 @@ def is_ours(model: object) -> bool:
     return (type(model).__module__, type(model).__name__) == ("squared_relu.gpt.model", "GPT")
 
 
-def output_layer(model: Any) -> Any:
-    return model.head if is_ours(model) else model.lm_head
-
-
 def read(model: Any, store: Store) -> Model:
     config = model.config
     if config.conv:
@@ -55,5 +51,6 @@ def read(model: Any, store: Store) -> Model:
         head_dim=head_dim,
         position_embeddings=floats(model.position.weight),
         longest=config.context,
+        slides=True,
     )
     return Model(stack)

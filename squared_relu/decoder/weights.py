@@ -88,6 +88,7 @@ class Stack:
     rope: Rope | None = None
     longest: int | None = None  # the most tokens that it may be given
     limited_by: str = "length"  # what an error calls that limit
+    slides: bool = False  # whether a longer text goes on, with only its latest tokens in view
 
 
 @dataclass(frozen=True)
@@ -192,13 +193,6 @@ class Store:
 
 def floats(tensor: Tensor) -> ndarray:
     return tensor.to("cpu", torch.float32, copy=True).contiguous().numpy()
-
-
-def widened(stored: ndarray) -> ndarray:
-    """Stored weights as float32."""
-    if stored.dtype == np.uint16:
-        return (stored.astype(np.uint32) << 16).view(float32)
-    return (stored.view(np.float16) if stored.dtype == np.int16 else stored).astype(float32)
 
 
 def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ..bench import BlockBench, training
-from ..bench.suite import Case, Runner, auto_cases, kernel_cases
+from ..bench import BlockBench, Comparison, training
+from ..bench.suite import Runner, auto_cases, kernel_cases
 from ..zeros import sparsity
 from .runner import Job, Results
 
@@ -14,15 +14,11 @@ ROUNDS = 9
 
 
 def cpu(job: Job) -> object:
-    return job.grid(partial(_time_case, Runner(), 11), kernel_cases())
+    return job.grid(partial(Runner().measure, rounds=11), kernel_cases())
 
 
 def auto(job: Job) -> object:
-    return job.grid(partial(_time_case, Runner(), 5), auto_cases())
-
-
-def _time_case(runner: Runner, rounds: int, case: Case) -> Results:
-    return runner.measure(case, rounds).to_json()
+    return job.grid(Runner().measure, auto_cases())
 
 
 def many_tokens(job: Job) -> Results:
@@ -35,12 +31,8 @@ def many_tokens(job: Job) -> Results:
 def _time_step(zeros: float) -> Results:
     block, x = training.block_with_zeros(DIM, TOKENS, zeros)
     timings = training.time_step(DIM, TOKENS, zeros, ROUNDS)
-    return {
-        "zeros": sparsity(block.activations(x)),
-        "timings": {name: timing.rounds for name, timing in timings.items()},
-    }
+    return {"zeros": sparsity(block.activations(x)), "timings": timings}
 
 
-def _time_prompt(zeros: float) -> Results:
-    bench = BlockBench(DIM, 4 * DIM)
-    return bench.measure(zeros, TOKENS, backend="auto", rounds=ROUNDS).to_json()
+def _time_prompt(zeros: float) -> Comparison:
+    return BlockBench(DIM, 4 * DIM).measure(zeros, TOKENS, backend="auto", rounds=ROUNDS)

@@ -139,7 +139,7 @@ EXPERIMENTS = [
         "conversion",
         "DistilGPT-2 turned into ReLU² and ReLU models; slow without bf16 hardware",
         conversion.run,
-        pieces=4,
+        pieces=3,
         seeds=(0,),
         downloads=True,
         any_device=True,

@@ -43,7 +43,10 @@ class Job:
     count: int = 0  # of the pieces so far, which must come in the same order in every run
 
     def piece(self, compute: Callable[..., T], *settings: object) -> T:
-        """`compute(*settings)` as JSON gives it back, or what an interrupted run saved of it."""
+        """`compute(*settings)` as JSON gives it back, or what an interrupted run saved of it.
+
+        A `Timing` comes back as the seconds of each round, and a `Comparison` as a dictionary.
+        """
         self.count += 1
         self.bar.set_postfix_str(repr(settings)[:60])
         identity = repr((self.stamp, self.count, settings))
@@ -51,7 +54,7 @@ class Job:
         try:
             result = json.loads(path.read_bytes())
         except (OSError, ValueError):  # not run yet, or damaged
-            text = json.dumps(compute(*settings))
+            text = json.dumps(compute(*settings), default=lambda result: result.to_json())
             write_atomically(path, text)
             result = json.loads(text)
         self.bar.update()

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..bench.timing import Contender, race
+from ..bench.timing import Contender, race, speedups
 from ..ffn import KINDS
 from ..gpt import GPT, GPTConfig, TrainConfig, Trainer, checkpoint
 from .runner import Job, Results
@@ -35,13 +37,29 @@ NANOGPT_TRAINING = TrainConfig(steps=2000, batch=12, lr=0.001)
 NANOGPT_LOSS = 1.88  # https://github.com/karpathy/nanoGPT, on Tiny Shakespeare by character
 
 
-def train(job: Job, model: GPTConfig, config: TrainConfig, *seeds: int) -> list[dict[str, Any]]:
-    """The summary of a run with each seed. Each run is a piece."""
+def train(
+    job: Job,
+    model: GPTConfig,
+    config: TrainConfig,
+    *seeds: int,
+    keep: Path | None = None,
+    neurons: bool = False,
+) -> list[dict[str, Any]]:
+    """The summary of a run with each seed. The first one's weights go to `keep`, in fp16."""
 
     def run(seed: int, model: GPTConfig, config: TrainConfig) -> Results:
-        return summarise(Trainer(model, replace(config, seed=seed), job.corpus, job.device))
+        trainer = Trainer(model, replace(config, seed=seed), job.corpus, job.device)
+        summary = summarise(trainer, neurons=neurons)
+        if keep and seed == seeds[0]:
+            checkpoint.save(trainer.model.half(), keep)
+        return summary
 
     return [job.piece(run, seed, model, config) for seed in seeds]
+
+
+def final_loss(job: Job, model: GPTConfig, config: TrainConfig, rate: float) -> float:
+    [run] = train(job, model, replace(config, lr=rate), config.seed)
+    return math.inf if run["diverged"] else run["loss"]
 
 
 def kinds(job: Job) -> Results:
@@ -51,19 +69,12 @@ def kinds(job: Job) -> Results:
 
 
 def _tune_and_train(job: Job, model: GPTConfig) -> Results:
-    tried = {}
-
-    def loss_at(rate: float) -> float:
-        [run] = train(job, model, replace(TRAINING, lr=rate), TRAINING.seed)
-        tried[rate] = run
-        return math.inf if run["diverged"] else run["loss"]
-
-    rate, losses = tune(loss_at, TRAINING.lr)
+    rate, losses = tune(partial(final_loss, job, model, TRAINING), TRAINING.lr)
     return {
         "parameters": sum(weight.numel() for weight in GPT(model).parameters()),
         "rate": rate,
         "tuning": {"rate": list(losses), "loss": list(losses.values())},
-        "opening": tried[TRAINING.lr]["opening"],
+        "opening": opening(Trainer(model, TRAINING, job.corpus, job.device)),
         "runs": train(job, model, replace(TRAINING, lr=rate), *SEEDS),
     }
 
@@ -99,7 +110,7 @@ def rivals(job: Job) -> Results:
     equal_time = {}
     for kind in ("relu2", "relu"):
         best = RIVAL_RATES[np.mean(losses[kind], axis=1).argmin()]
-        speedup = np.median(np.divide(seconds["swiglu"], seconds[kind]))
+        speedup = speedups(seconds[kind], seconds["swiglu"]).median
         steps = round(TRAINING.steps * speedup)
         equal_time[kind] = {"steps": steps, "losses": losses_at(kind, best, steps)}
     first = replace(TRAINING, lr=RIVAL_RATES[0], seed=RIVAL_SEEDS[0])
@@ -135,14 +146,8 @@ def penalty(job: Job) -> Results:
 
 def shipped(job: Job) -> Results:
     """The book's own model, whose weights are saved in fp16 beside its record."""
-
-    def run(model: GPTConfig, config: TrainConfig) -> Results:
-        trainer = Trainer(model, config, job.corpus, job.device)
-        summary = summarise(trainer, neurons=True)
-        checkpoint.save(trainer.model.half(), job.out / checkpoint.SHIPPED_NAME)
-        return summary
-
-    summary = job.piece(run, SHIPPED_MODEL, SHIPPED_TRAINING)
+    file = job.out / checkpoint.SHIPPED_NAME
+    [summary] = train(job, SHIPPED_MODEL, SHIPPED_TRAINING, 0, keep=file, neurons=True)
     return settings(SHIPPED_MODEL, SHIPPED_TRAINING) | {"shipped": summary}
 
 

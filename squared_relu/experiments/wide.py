@@ -64,11 +64,9 @@ def _time_engines() -> Results:
     streams = {name: engine(prompt) for name, engine in engines.items()}
     found["tokens"] = {name: _first(stream) for name, stream in streams.items()}
     steps = {name: partial(next, stream) for name, stream in streams.items()}
-    decoding = race(steps, rounds=9, seconds=0.2)
+    found["decoding"] = race(steps, rounds=9, seconds=0.2)
     prompts = {name: partial(_read, engine, prompt) for name, engine in engines.items()}
-    reading = race(prompts, rounds=7, seconds=0, warm_up=False)
-    for phase, timings in ("decoding", decoding), ("prompt", reading):
-        found[phase] = {name: timing.rounds for name, timing in timings.items()}
+    found["prompt"] = race(prompts, rounds=7, seconds=0, warm_up=False)
     return found
 
 

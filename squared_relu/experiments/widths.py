@@ -1,6 +1,5 @@
 """Why not a smaller dense model? ReLU² and SwiGLU at three sizes, and the time of their tokens."""
 
-import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ..bench.decoding import DENSE
-from ..bench.timing import Contender, race
+from ..bench.timing import Contender, Timing, race
 from ..decoder import Decoder, Savings
-from ..gpt import GPTConfig, TrainConfig, Trainer, checkpoint
+from ..gpt import GPTConfig, TrainConfig, checkpoint
 from .runner import Job, Results
-from .runs import settings, summarise
-from .training import train, tune
+from .runs import settings
+from .training import final_loss, train, tune
 
 MODEL = GPTConfig(dim=96, layers=4, heads=3, context=64)
 TRAINING = TrainConfig(steps=1500, lr=0.004, fused=True, bf16=True, revive=10)
@@ -34,24 +33,14 @@ def run(job: Job) -> Results:
     """Each kind's rate is tuned at the middle size, on a seed of its own."""
     tuning = {kind: _tune(job, kind) for kind in HIDDEN}
     files: dict[str, Path] = {}
-
-    def train_and_keep(model: GPTConfig, config: TrainConfig, file: Path) -> Results:
-        trainer = Trainer(model, config, job.corpus)
-        summary = summarise(trainer)
-        checkpoint.save(trainer.model.half(), file)
-        return summary
-
-    runs: dict[str, list[list[Results]]] = {kind: [] for kind in HIDDEN}
+    runs: dict[str, list[object]] = {kind: [] for kind in HIDDEN}
     for kind, widths in HIDDEN.items():
+        config = replace(TRAINING, lr=tuning[kind]["rate"])
         for hidden in widths:
             model = replace(MODEL, ffn=kind, hidden=hidden)
-            runs[kind].append([])
-            for seed in SEEDS:
-                config = replace(TRAINING, lr=tuning[kind]["rate"], seed=seed)
-                file = job.progress / f"{kind}-{hidden}-{seed}.safetensors"
-                runs[kind][-1].append(job.piece(train_and_keep, model, config, file))
-                files.setdefault(f"{kind} {hidden}", file)
-
+            file = job.progress / f"{kind}-{hidden}.safetensors"
+            runs[kind].append(train(job, model, config, *SEEDS, keep=file))
+            files[f"{kind} {hidden}"] = file
     # Chapter 5 compares the zeros of ReLU and ReLU², which depend on the rate, so they share one.
     relu = replace(MODEL, ffn="relu", hidden=HIDDEN["relu2"][1])
     relu_runs = train(job, relu, replace(TRAINING, lr=tuning["relu2"]["rate"]), *SEEDS)
@@ -65,16 +54,12 @@ def run(job: Job) -> Results:
 
 
 def _tune(job: Job, kind: str) -> dict[str, Any]:
-    def loss_at(rate: float) -> float:
-        model = replace(MODEL, ffn=kind, hidden=HIDDEN[kind][1])
-        [run] = train(job, model, replace(TRAINING, lr=rate), TRAINING.seed)
-        return math.inf if run["diverged"] else run["loss"]
-
-    rate, losses = tune(loss_at, TRAINING.lr)
+    model = replace(MODEL, ffn=kind, hidden=HIDDEN[kind][1])
+    rate, losses = tune(partial(final_loss, job, model, TRAINING), TRAINING.lr)
     return {"rate": rate, "rates": list(losses), "losses": list(losses.values())}
 
 
-def _seconds_per_token(files: dict[str, Path]) -> dict[str, tuple[float, ...]]:
+def _seconds_per_token(files: dict[str, Path]) -> dict[str, Timing]:
     """In each round, for the first seed's models, which fill their context with sampled text."""
     tokens = MODEL.context - 1
 
@@ -88,4 +73,4 @@ def _seconds_per_token(files: dict[str, Path]) -> dict[str, tuple[float, ...]]:
             decoder = Decoder.with_savings(model, DECODERS[way])
             contenders[f"{name} {way}"] = partial(write, decoder)
     timings = race(contenders, rounds=15, seconds=0.05)
-    return {name: tuple(each / tokens for each in t.rounds) for name, t in timings.items()}
+    return {name: timing.per(tokens) for name, timing in timings.items()}

@@ -97,6 +97,11 @@ class GPT(nn.Module):
         self.head = nn.Linear(config.dim, BYTES, bias=False)
         self._initialise(torch.Generator().manual_seed(seed))
 
+    @property
+    def lm_head(self) -> nn.Linear:
+        """`head`, by its name in transformers."""
+        return self.head
+
     def _initialise(self, generator: torch.Generator) -> None:
         residual = 1 / math.sqrt(2 * self.config.layers)  # the stream sums 2 outputs per layer
         scale = self.config.init_scale

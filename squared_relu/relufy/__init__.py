@@ -1,8 +1,8 @@
 """Turning a GELU or SwiGLU language model into a ReLU² or ReLU one, a block at a time.
 
 `swap` gives the model another activation, `texts` makes the tokens, `stack` runs them through one
-layer, `fit` gives that layer a new block, and `distil` can then train all the layers together.
-`saved` keeps what is finished, so that an interrupted conversion can go on.
+layer, and `fit` gives that layer a new block. `saved` keeps what is finished, so that an
+interrupted conversion can go on.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from ..files import InputError
 from ..finding import FoundBlock, find_blocks
 from ..gpt.corpus import standard_library
 from ..layers import matrix
-from ..pretrained import check_fits, skeleton
+from ..machine import check_memory
+from ..pretrained import skeleton
 from . import texts
-from .distil import distil
 from .fit import Examples, Matrices, Projection, fit_block, try_device
 from .saved import Saved
 from .stack import Stack
@@ -41,8 +41,7 @@ class Recipe:
     tokens: int = 131_072  # to fit to
     steps: int = 1200  # for each block
     seed: int = 0
-    # A finished block is saved under the recipe's repr, and is good whatever these two are.
-    epochs: int = field(default=0, repr=False)  # of the last pass, through the whole model
+    # A finished block is saved under the recipe's repr, and is good whatever this is.
     bf16: bool = field(default=False, repr=False)  # mixed precision
 
     def __post_init__(self) -> None:
@@ -50,7 +49,7 @@ class Recipe:
             raise InputError(f"unknown activation {self.activation!r}; choose relu2 or relu")
         if not 0.5 <= self.zeros <= 0.99:
             raise InputError(f"zeros is a share, from 0.5 to 0.99, not {self.zeros}")
-        for name, least in {"tokens": texts.WINDOW, "steps": 1, "seed": 0, "epochs": 0}.items():
+        for name, least in {"tokens": texts.WINDOW, "steps": 1, "seed": 0}.items():
             if not least <= (value := getattr(self, name)) <= 10**7:
                 raise InputError(f"{name} must be from {least:,} to {10**7:,}, not {value:,}")
 
@@ -73,10 +72,8 @@ def check(config: PreTrainedConfig, recipe: Recipe, device: torch.device) -> Non
     glimpse = texts.WINDOW * (len(blocks) * (12 * dim + 4 * hidden) + 4 * config.vocab_size)
     fitting = recipe.tokens * 10 * dim + 8 * hidden**2 + 32_768 * hidden
     copies = 2 * model.num_parameters()
-    check_fits("converting it", copies + max(sampling, glimpse, fitting), device)
-    if recipe.epochs:  # a gradient and Adam's two averages for each weight, and the activations
-        training = 3 * model.num_parameters(exclude_embeddings=True) + 2 * glimpse
-        check_fits("the last pass, which --epochs 0 leaves out,", copies + training, device)
+    floats = copies + max(sampling, glimpse, fitting)
+    check_memory("converting it", 4 * floats, device, "cpu")
     try_device(device)
 
 
@@ -140,21 +137,14 @@ def relufy(
         with mixed:
             wanted = [teacher.run(number, stream).stream for stream in wanted]
         fitted = saved.piece(partial(fit, number), "block", number, ids, recipe)
-        _assign(_matrices(block).tensors(), fitted)
+        for weight, value in zip(_matrices(block).tensors(), fitted, strict=True):
+            weight.copy_(value)
         with mixed:
             reached = [student.run(number, stream).stream for stream in reached]
         if not all(stream.isfinite().all() for stream in reached):
             raise InputError(f"block {number + 1} gives values that are not finite")
 
-    if recipe.epochs:
-        train = partial(distil, student, model, batches * recipe.epochs, recipe.zeros, mixed)
-        _assign(student.weights(), saved.piece(train, "layers", ids, recipe, recipe.epochs))
     return new
-
-
-def _assign(weights: list[Tensor], values: list[Tensor]) -> None:
-    for weight, value in zip(weights, values, strict=True):
-        weight.copy_(value)
 
 
 def _matrices(block: FoundBlock) -> Matrices:

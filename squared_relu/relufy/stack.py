@@ -69,9 +69,6 @@ class Stack:
             if not (stream - expected).norm() <= 1e-3 * expected.norm():
                 raise InputError("cannot convert this model: its layers do not run one at a time")
 
-    def weights(self) -> list[Tensor]:
-        return list(nn.ModuleList(self.layers).parameters())
-
     def enter(self, ids: Tensor) -> Tensor:
         """The residual stream that reaches the first layer."""
         streams = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pydoc_data.topics import topics
 from typing import TYPE_CHECKING
 
@@ -172,7 +172,3 @@ def scores(
     loss = np.average([each.loss for each in found.values()], weights=tokens)
     zeros = np.average([each.zeros for each in found.values()], weights=tokens, axis=0)
     return found | {"all": Score(sum(tokens), float(loss), zeros.tolist())}
-
-
-def as_json(found: dict[str, Score]) -> dict[str, object]:
-    return {kind: asdict(each) for kind, each in found.items()}

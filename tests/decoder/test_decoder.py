@@ -13,7 +13,8 @@ from torch import nn
 from squared_relu import Decoder, sparsify, track_sparsity
 from squared_relu.bench.decoding import STEPS
 from squared_relu.cli import main
-from squared_relu.decoder.weights import Savings, Store, widened
+from squared_relu.decoder.weights import Savings, Store
+from squared_relu.kernels.cpu.simd import as_tensor
 from tests.tiny_models import letters, tiny, transformers
 
 IDS = torch.randint(3, 64, (3, 9), generator=torch.Generator().manual_seed(1))
@@ -182,7 +183,7 @@ def test_16_bits_are_used_only_where_they_lose_nothing(dtype):
     ups[1][-1, -1] = 1 + 2**-20
     stored = [Store(Savings(), dim=200).exact(up)[0] for up in ups]
     assert [values.itemsize for values in stored] == [2, 4]
-    assert all(np.array_equal(widened(a), b) for a, b in zip(stored, ups, strict=True))
+    assert all(np.array_equal(as_tensor(a).float(), b) for a, b in zip(stored, ups, strict=True))
 
 
 def test_dead_rows_are_never_read_and_the_zeros_are_the_trackers():

@@ -4,6 +4,7 @@ import re
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from subprocess import CalledProcessError
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from squared_relu.experiments import (
     benchmarks,
     clipping,
     conversion,
+    engines,
     gating,
     runner,
     runs,
@@ -27,7 +29,6 @@ from squared_relu.experiments import (
     widths,
 )
 from squared_relu.experiments.registry import EXPERIMENTS
-from squared_relu.files import InputError
 from squared_relu.gpt import GPTConfig, TrainConfig, checkpoint, trainer
 from squared_relu.gpt.corpus import text_file
 from squared_relu.relufy import Recipe
@@ -50,9 +51,8 @@ def one_call_each(contenders, *, rounds, **_):
     return dict.fromkeys(contenders, bench.Timing((1.0,) * rounds))
 
 
-def run_here(*words):
-    assert main(list(words)) == 0
-    return 1
+def convert_here(recipe, out, device):
+    assert main(["relufy", conversion.GPT2, f"--out={out}", *recipe.flags()]) == 0
 
 
 SETTINGS = {
@@ -108,9 +108,9 @@ SETTINGS = {
     },
     survey: {"SHARES": (0.5,)},
     conversion: {
-        "WHOLE": dict.fromkeys(conversion.WHOLE, RECIPE),
+        "WHOLE": RECIPE,
         "QUICK": RECIPE,
-        "run_command": run_here,
+        "convert": convert_here,
     },
     translation: {
         "PROMPTS": ["a b c", "d e", "f", "g h i j"],
@@ -121,8 +121,8 @@ SETTINGS = {
         "ROUNDS": 1,
         "LONG_PROMPT": 8,
         "race": one_call_each,
-        "find_spec": lambda _: None,
     },
+    engines: {"MAX_TOKENS": 3, "race": one_call_each, "find_spec": lambda _: None},
     wide: {
         "SHAPE": (128, 64),
         "PROMPT": 8,
@@ -167,7 +167,7 @@ def assert_has_the_recorded_shape(name):
 def test_a_bare_reproduce_finishes_with_nothing_prepared(shrunk):
     for name in [
         *survey.MODELS,
-        *conversion.WHOLE,
+        conversion.GPT2,
         translation.LLAMA,
     ]:  # a folder of that name comes before the Hub
         family = "t5" if "t5" in name else "gpt2" if "gpt2" in name else "llama"
@@ -195,14 +195,16 @@ def test_a_training_experiment_runs_to_the_end_on_its_device(name, shrunk, monke
         assert checkpoint.load(Path("out", checkpoint.SHIPPED_NAME)).config == TINY
 
 
-def test_a_command_is_measured_and_its_failure_is_not_overlooked():
-    assert conversion.run_command("--help") > 10**6
-    with pytest.raises(InputError, match="`squared-relu nonsense` failed"):
-        conversion.run_command("nonsense")
+def test_a_conversion_that_fails_is_not_overlooked(tmp_path):
+    (tmp_path / "earlier").touch()
+    with pytest.raises(CalledProcessError):
+        conversion.convert(RECIPE, tmp_path, "cpu")
 
 
-def test_an_engine_agrees_up_to_its_first_difference():
-    written = {"exact": [1, 2, 3], "lossy": [1, 9, 3], "short": [1, 2]}
-    engines = {name: lambda _, tokens=tokens: tokens for name, tokens in written.items()}
-    turns = translation.take_turns(engines, ["a prompt"])
-    assert [each["agree"] + each["tokens"] for each in turns.values()] == [[3, 3], [1, 3], [2, 2]]
+def test_an_engine_agrees_only_with_every_token_and_is_timed_for_each(monkeypatch):
+    monkeypatch.setattr(engines, "race", one_call_each)
+    written = {"exact": [1, 2, 3, 4], "lossy": [1, 9, 3, 4], "short": [1, 2]}
+    fixed = {name: lambda _, tokens=tokens: tokens for name, tokens in written.items()}
+    turns = engines.take_turns(fixed, ["a prompt", "another"])
+    assert turns["same"] == {"exact": 2, "lossy": 0, "short": 0}
+    assert turns["seconds_per_token"]["short"] == [0.5, 0.5]

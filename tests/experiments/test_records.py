@@ -214,8 +214,7 @@ def test_the_texts_that_judge_a_conversion_score_the_same_again():
 def test_what_fires_and_what_passes_the_screen_come_out_again():
     folder, prompts = download(translation.SMALL_T5), translation.PROMPTS[:1]
     found = translation.screen_statistics(folder, prompts)
-    fresh = [*found["firing"], found["passed"]["8"]]
-    assert fresh == pytest.approx(results("translation", "small"), rel=0.01)
-    found = translation.counts(translation.load(folder), prompts)
-    fresh = [found["zeros"], found["passed"]]
-    assert fresh == pytest.approx(results("decoding", "small"), rel=0.01)
+    for key in "firing", "passed":
+        assert found[key] == pytest.approx(results("translation", "small", key), rel=0.01)
+    zeros = translation.mean_zeros(folder, prompts)
+    assert zeros == pytest.approx(results("decoding", "small"), rel=0.01)

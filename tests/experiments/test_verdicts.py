@@ -109,8 +109,8 @@ def test_chapters_8_and_9_the_screen_passes_the_ceiling_and_the_model_gains_less
     assert t5["screen"]["dropped"] == 0
     assert t5["screen"]["passed"]["8"] < 0.1
     assert t5["blocks"]["limit"] < 2 and t5["screened_blocks"]["speedup"] > 4
-    assert t5["generate"]["same_tokens"]["screened"]
     seconds = t5["generate"]["seconds_per_token"]
+    assert t5["generate"]["same"]["screened"] == len(seconds["screened"])
     assert 1.1 < speedup(seconds["screened"], seconds["dense"]) < 2
     assert speedup(seconds["screened"], seconds["CTranslate2 float32"]) < 1
     wide = {
@@ -141,16 +141,16 @@ def test_chapter_10_converting_costs_most_on_prose_and_less_with_relu():
 
     assert whole["after"]["all"]["tokens"] > 20_000
     assert added(whole, "code") < added(whole) < added(whole, "articles")
-    assert added(whole) < added(conversion["blocks_only"]) < added(conversion["quick"]["relu2"])
+    assert added(whole) < added(conversion["quick"]["relu2"])
     assert added(conversion["quick"]["relu"]) < added(conversion["quick"]["relu2"])
 
 
 def test_chapter_11_the_zeros_give_tens_of_per_cent_and_the_same_tokens():
     for model in ("t5", "gpt2"):
-        engines = results("decoding")[model]["engines"]
-        assert engines["screened blocks"]["agree"] == engines["transformers"]["tokens"]
-        seconds = {name: sum(engine["seconds"]) for name, engine in engines.items()}
-        assert 1.1 < seconds["16-bit storage"] / seconds["screened blocks"] < 1.6
+        run = results("decoding")[model]
+        seconds = run["seconds_per_token"]
+        assert run["same"]["screened blocks"] == len(seconds["screened blocks"])
+        assert 1.1 < speedup(seconds["screened blocks"], seconds["16-bit storage"]) < 1.6
 
 
 def test_chapter_11_a_wide_model_gains_most_and_transformers_reads_its_prompt_sooner():

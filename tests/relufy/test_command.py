@@ -3,7 +3,6 @@
 import json
 import random
 import shlex
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -70,35 +69,15 @@ def test_the_result_is_an_ordinary_model_near_the_original(family, kind, zeros, 
 
 def test_the_recorded_command_makes_the_same_model(tmp_path):
     out = tmp_path / "new"
-    assert run(saved("gpt2", tmp_path), out, "--bf16", "--epochs", 2) == 0
+    assert run(saved("gpt2", tmp_path), out, "--bf16") == 0
     first = out.rename(tmp_path / "first")
     assert main(shlex.split(records.read_record(first / "relufy.json")["command"])[1:]) == 0
     assert weights(out) == weights(first)
 
 
-def test_an_interrupted_last_pass_fits_no_block_again(tmp_path, monkeypatch):
-    source = saved("gpt2", tmp_path)
-    assert run(source, tmp_path / "whole", "--epochs", 1) == 0
-    with monkeypatch.context() as patch:
-        patch.setattr(relufy, "distil", Mock(side_effect=KeyboardInterrupt))
-        assert run(source, tmp_path / "new", "--epochs", 3) == 130
-    monkeypatch.setattr(relufy, "fit_block", Mock(side_effect=AssertionError))
-    assert run(source, tmp_path / "new", "--epochs", 1) == 0
-    assert weights(tmp_path / "new") == weights(tmp_path / "whole")
-
-
-def test_a_last_pass_that_diverged_is_not_kept(tmp_path, monkeypatch, capsys):
-    source = saved("gpt2", tmp_path)
-    with monkeypatch.context() as patch:
-        patch.setitem(relufy.distil.__wrapped__.__globals__, "RATE", 1e30)
-        assert run(source, tmp_path / "new", "--bf16", "--epochs", 2) == 1
-    assert "the last pass diverged" in capsys.readouterr().err
-    assert run(source, tmp_path / "new", "--epochs", 2) == 0
-
-
 def test_blocks_are_saved_under_the_names_that_earlier_releases_gave_them():
     released = "Recipe(activation='relu2', zeros=0.82, tokens=131072, steps=1200, seed=0)"
-    assert repr(relufy.Recipe(epochs=2, bf16=True)) == released
+    assert repr(relufy.Recipe(bf16=True)) == released
 
 
 def test_an_interrupted_run_goes_on_but_never_with_another_recipes_pieces(tmp_path, monkeypatch):
@@ -173,14 +152,6 @@ def test_a_model_too_large_for_memory_is_refused_from_its_configuration(tmp_path
     transformers.LlamaConfig(**sizes).save_pretrained(tmp_path / "huge")
     assert run(tmp_path / "huge", tmp_path / "new") == 1
     assert "GB of memory" in capsys.readouterr().err
-
-
-def test_a_model_too_large_for_the_last_pass_is_told_how_to_do_without(monkeypatch):
-    config, cpu = transformers.LlamaConfig(num_hidden_layers=32), torch.device("cpu")  # 7B
-    monkeypatch.setattr(pretrained, "free_memory", lambda _: 100 * 10**9)
-    relufy.check(config, relufy.Recipe(epochs=0), cpu)
-    with pytest.raises(ValueError, match="--epochs 0"):
-        relufy.check(config, relufy.Recipe(epochs=1), cpu)
 
 
 def test_a_short_text_is_refused(tmp_path, capsys):
