@@ -131,7 +131,7 @@ def gradebook(roster: Roster, results: list[Result], together: int) -> tuple[str
                 )
         for number, theirs in by_id.items():
             # As under one name: the best file counts, unless the instructor has set the points.
-            best = max(theirs, key=lambda r: (AUTOMATIC in r.overrides, r.total / r.out_of))
+            best = max(theirs, key=lambda r: (AUTOMATIC in r.by_hand, r.total / r.out_of))
             score = best.total * possible[column] / (together or best.out_of)
             scores[number][column] = scores[number].get(column, 0) + score
             if len(theirs) > 1:

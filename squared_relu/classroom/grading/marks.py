@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...files import InputError
 from ..labs.exercises import Exercise
-from .results import NO_ANSWER, Mark, Result, counted
+from .results import NO_ANSWER, Result, counted
 from .sheets import Row, Sheet, as_text, format_sheet, read_number, read_sheet
 
 _COLUMNS = ["student", "lab", "exercise", "answer", "mark", "out_of", "comment", "rubric", "key"]
@@ -50,7 +50,9 @@ def apply_marks(sheet: Sheet, results: list[Result]) -> str:
             points = read_number(typed)
             if typed and (points is None or points > task.points):
                 raise _refuse(row, f"{typed!r} is not a mark from 0 to {task.points}")
-            result.marks[task.name] = Mark(points, row["comment"].removeprefix("'"))
+            result.by_hand.setdefault(task.name, points)  # an override wins
+            if comment := row["comment"].removeprefix("'"):
+                result.comments.setdefault(task.name, f"Comment: {comment}")
             present.append(row)
         result.total = result.points + sum(result.score(task) or 0 for task in result.written)
 

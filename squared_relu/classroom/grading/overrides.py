@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...files import InputError
 from ..labs.exercises import Exercises
-from .results import AUTOMATIC, Mark, Result, counted
+from .results import AUTOMATIC, Result, counted
 from .sheets import Row, as_text, read_number, read_sheet, tidy
 
 COLUMNS = ["student", "lab", "exercise", "points", "reason", "version 1"]
@@ -79,5 +79,6 @@ def _override(result: Result, row: Row) -> None:
     points = read_number(row["points"])
     if points is None or points > limits[name]:
         raise InputError(f"{row['points']!r} is not a number from 0 to {limits[name]}")
-    if result.overrides.setdefault(name, Mark(points, row["reason"])).points != points:
+    if result.by_hand.setdefault(name, points) != points:
         raise InputError(f"{name} is there twice, and the two differ")
+    result.comments.setdefault(name, f"Set by your instructor. {row['reason']}")

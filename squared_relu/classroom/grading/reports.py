@@ -41,7 +41,7 @@ def paths(student: str) -> tuple[str, str]:
     return f"feedback/{name}.html", f"gradescope/{name}/results.json"
 
 
-def _tag(name: str, text: str) -> str:
+def _tag(name: str, text: str | None) -> str:
     """Anyone's text reaches a page through here, and so stays text."""
     return f"<{name}>{escape(text)}</{name}>\n" if text else ""
 
@@ -53,23 +53,16 @@ def _section(result: Result) -> str:
     html += _tag(
         "strong", f"{result.points} of {result.possible} automatic points in {result.lab}."
     )
-    html += _tag("p", result.note) + _remark(result, AUTOMATIC)
+    html += _tag("p", result.note) + _tag("p", result.comments.get(AUTOMATIC))
     for task in result.tasks:
         verdict = result.verdict(task)
         points = result.score(task)
         score = "not marked yet" if points is None else f"{points:g} of {task.points}"
         html += _tag("h3", f"{task.number} {task.title} — {score}")
-        html += _tag("pre", verdict.message) + _remark(result, task.name)
+        html += _tag("pre", verdict.message) + _tag("p", result.comments.get(task.name))
         if verdict.picture and verdict.outcome == "failed":
             html += draw(verdict.picture)
     return html
-
-
-def _remark(result: Result, name: str) -> str:
-    if name in result.overrides:
-        return _tag("p", f"Set by your instructor. {result.overrides[name].comment}")
-    mark = result.marks.get(name)
-    return _tag("p", f"Comment: {mark.comment}") if mark and mark.comment else ""
 
 
 def _written_page(results: list[Result]) -> str:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import multimode
-from typing import NamedTuple
 
 from ...files import InputError
 from ..labs.assignments import assigned, check_list
@@ -13,13 +12,6 @@ from .options import Options
 
 AUTOMATIC = "automatic"  # in an override, all of a lab's automatic points at once
 NO_ANSWER = "[No answer was found, so look in the notebook itself. "
-
-
-class Mark(NamedTuple):
-    """Points that the instructor gave by hand."""
-
-    points: float | None  # None for a written answer that is not marked yet
-    comment: str
 
 
 @dataclass
@@ -53,8 +45,9 @@ class Result(Record):
     earlier_name: str = ""  # the student that the last run took this file's to be
     tasks: list[Exercise] = field(default_factory=list)
     graded_on: str = ""  # the list that `tasks` come from
-    overrides: dict[str, Mark] = field(default_factory=dict, init=False)
-    marks: dict[str, Mark] = field(default_factory=dict, init=False)
+    # The instructor's overrides and marks, by name. None is an answer that is not marked yet.
+    by_hand: dict[str, float | None] = field(default_factory=dict, init=False)
+    comments: dict[str, str] = field(default_factory=dict, init=False)
 
     def verdict(self, task: Exercise) -> Feedback:
         return self.feedback.get(task.name, Feedback("unanswered"))
@@ -64,9 +57,8 @@ class Result(Record):
         return verdict.message if verdict.outcome == "written" else f"{NO_ANSWER}{verdict.message}]"
 
     def score(self, task: Exercise) -> float | None:
-        if mark := self.overrides.get(task.name) or self.marks.get(task.name):
-            return mark.points
-        return task.points if self.verdict(task).outcome == "passed" else 0
+        earned = task.points if self.verdict(task).outcome == "passed" else 0
+        return self.by_hand.get(task.name, earned)
 
     @property
     def written(self) -> list[Exercise]:
@@ -76,9 +68,8 @@ class Result(Record):
     @property
     def points(self) -> float:
         """The automatic points."""
-        points = sum(self.score(task) or 0 for task in self.tasks if task.check)
-        if AUTOMATIC in self.overrides:
-            points = self.overrides[AUTOMATIC].points or 0
+        earned = sum(self.score(task) or 0 for task in self.tasks if task.check)
+        points = self.by_hand.get(AUTOMATIC, earned) or 0
         return round(points, 6) if points % 1 else int(points)
 
     @property
