@@ -15,9 +15,9 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import astuple
-from itertools import count, islice
+from itertools import accumulate, count, zip_longest
 from multiprocessing import current_process, get_context, parent_process
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -42,73 +42,84 @@ _NOTEBOOK_LIMIT = 30  # time limits for a whole notebook; each new process costs
 _MESSAGE_LIMIT = 20_000  # characters; a spreadsheet's cell holds 32,767
 _ENDED = "ended its process: it exited, crashed or ran out of memory."
 
-# The steps for a new process to leave out. Each has what became of it, or else its verdict.
-Stopped = dict[str, str | Feedback]
-
-
-class _Stop(Exception):
-    """A step to leave out, and what became of it."""
+Fate = str | Feedback  # what became of a step that must not run again, or else its verdict
+Stopped = dict[str, Fate]  # the steps for a new process to leave out
 
 
 def run_notebooks(results: list[Result], options: Options) -> None:
-    """Fill in each result's feedback. The supervisors take turns, since threads and forks clash."""
+    """Fill in each result's feedback.
+
+    The jobs are generators that take turns, since threads and forks clash.
+    """
     tqdm.monitor_interval = 0  # so it starts no thread
-    running: list[Generator[bool, None, None]] = []
     with tqdm(results, "grading", unit="file", mininterval=1) as progress:
-        waiting = (_supervise(result, options) for result in progress)
+        waiting = iter(progress)
+        jobs = [_job(waiting, options) for _ in results[: options.jobs]]
         try:
-            while True:
-                running += islice(waiting, options.jobs - len(running))
-                if not running:
-                    return
-                running = [supervisor for supervisor in running if next(supervisor, False)]
+            for _ in zip_longest(*jobs):
                 time.sleep(_TURN)
         finally:
-            for supervisor in running:
-                supervisor.close()
+            for job in jobs:
+                job.close()
 
 
-def _supervise(result: Result, options: Options) -> Generator[bool, None, None]:
-    """Start processes until one gets to the notebook's end. Yields True after each turn."""
+def _job(waiting: Iterator[Result], options: Options) -> Generator[None, None, None]:
+    """Take the waiting notebooks one by one, and hold each to the limit for a whole notebook."""
+    for result in waiting:
+        with closing(_attempts(result, options)) as turns:
+            for seconds in accumulate(turns):
+                if seconds > _NOTEBOOK_LIMIT * options.time_limit:
+                    result.note += " The whole notebook ran out of time."
+                    break
+                yield
+
+
+def _attempts(result: Result, options: Options) -> Generator[float, None, None]:
+    """Start processes until one gets to the notebook's end. Yields the seconds of each turn."""
     stopped: Stopped = {}
-    seconds_left: float = _NOTEBOOK_LIMIT * options.time_limit
-    while seconds_left >= 0:
-        try:
-            with _start(result, options, stopped) as (process, pipe):
-                for seconds in _watch(process, pipe, result, options):
-                    seconds_left -= seconds
-                    if seconds_left < 0:
-                        break
-                    yield True
-                else:
-                    return
-        except _Stop as stop:
-            step, fate = stop.args
-            if not step:
-                raise InputError("a process could not start; try a smaller --jobs") from None
-            stopped[step] = fate
-            seconds_left -= options.time_limit
-    result.note += " The whole notebook ran out of time."
+    while True:
+        pipe, other_end = _CONTEXT.Pipe(duplex=False)
+        with (
+            pipe,
+            tempfile.TemporaryDirectory(prefix="grading-", ignore_cleanup_errors=True) as folder,
+        ):
+            arguments = (result, options, stopped, folder, other_end)
+            worker = _CONTEXT.Process(target=_work, args=arguments, daemon=True)
+            worker.start()
+            other_end.close()
+            process = psutil.Process(worker.pid)
+            try:
+                step, fate = yield from _watch(process, pipe, result, options)
+            finally:
+                _kill_descendants(process)
+                worker.kill()
+                worker.join()
+        if not fate:
+            return
+        if not step:
+            raise InputError("a process could not start; try a smaller --jobs")
+        stopped[step] = fate
+        yield options.time_limit
 
 
 def _watch(
     process: psutil.Process, pipe: Connection, result: Result, options: Options
-) -> Iterator[float]:
-    """Take a process's reports and hold it to the limits. Yields the seconds that it uses."""
+) -> Generator[float, None, tuple[str, Fate]]:
+    """Take a process's reports, hold it to the limits, and yield the seconds of each turn.
+
+    Returns the step to leave out and its fate. Both are empty if the notebook ran to its end.
+    """
     step = ""  # none while the process starts
     step_seconds = 0.0
     cpu = 0.0
-    try:
+    with suppress(EOFError, OSError, psutil.Error):
         for turn in count():
             while pipe.poll():
-                report = pipe.recv()
-                if isinstance(report, _Stop):
-                    raise report
-                step, feedback, ceiling = report
+                step, fate, feedback, ceiling = pipe.recv()
                 result.feedback |= feedback
                 step_seconds = 0
-                if not step:
-                    return
+                if fate or not step:
+                    return step, fate
             if turn % 10:
                 yield 0
                 continue
@@ -119,44 +130,27 @@ def _watch(
             seconds = min(cpu - before or 10 * _TURN, 20 * _TURN)
             step_seconds += seconds
             result.peak_mb = max(result.peak_mb, process.memory_info().rss // MB)
-            problem = ""
+            fate = ""
             if process.status() == psutil.STATUS_ZOMBIE:  # whose child may hold the pipe open
-                problem = _ENDED
+                fate = _ENDED
             elif step and _memory(process) > ceiling:
-                problem = f"took more than {options.memory_limit} MB of memory."
+                fate = f"took more than {options.memory_limit} MB of memory."
             elif step_seconds > (options.time_limit if step else _START_LIMIT):
-                problem = f"was stopped after {options.time_limit} s. Does a loop never end?"
-            if problem and not pipe.poll():  # after a new report, the fault may be the next step's
-                raise _Stop(step, problem)
+                fate = f"was stopped after {options.time_limit} s. Does a loop never end?"
+            if fate and not pipe.poll():  # after a new report, the fault may be the next step's
+                return step, fate
             yield seconds if step else 0
-    except (EOFError, OSError, psutil.Error):
-        raise _Stop(step, _ENDED) from None
+    return step, _ENDED
 
 
-@contextmanager
-def _start(
-    result: Result, options: Options, stopped: Stopped
-) -> Iterator[tuple[psutil.Process, Connection]]:
-    """A process and its pipe. Afterwards it is ended, with all that it started."""
-    pipe, other_end = _CONTEXT.Pipe(duplex=False)
-    with pipe, tempfile.TemporaryDirectory(prefix="grading-", ignore_cleanup_errors=True) as folder:
-        arguments = (result, options, stopped, folder, other_end)
-        worker = _CONTEXT.Process(target=_work, args=arguments, daemon=True)
-        worker.start()
-        other_end.close()
-        process = psutil.Process(worker.pid)
-        try:
-            yield process, pipe
-        finally:
+def _kill_descendants(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        for child in process.children(recursive=True):
             with suppress(psutil.Error):
-                for child in process.children(recursive=True):
-                    with suppress(psutil.Error):
-                        child.kill()
-            if sys.platform != "win32":
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            worker.kill()
-            worker.join()
+                child.kill()
+    if sys.platform != "win32":  # its group also holds the orphans
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def _memory(process: psutil.Process) -> int:
@@ -179,7 +173,8 @@ def _work(
     process = psutil.Process()
     baseline = _memory(process)
     limit = options.memory_limit * MB
-    _set_limits(baseline + limit)
+    ceiling = baseline + limit
+    _set_limits(ceiling)
     kept = Counter[str]()  # the memory that each step has left behind
     verdicts: Stopped = {}  # by step
     previous = ""
@@ -191,7 +186,7 @@ def _work(
         feedback = {}
         if verdict:
             feedback[name] = verdicts[step] = Feedback(*map(_shorten, astuple(verdict)))
-        pipe.send((step, feedback, baseline + limit))
+        pipe.send((step, "", feedback, ceiling))
         # What one step hoards must not starve the rest. A check has given its verdict by now,
         # and so is cheaper to leave out than a statement.
         used = _memory(process) - baseline
@@ -199,7 +194,8 @@ def _work(
         previous = step
         [(hoarder, _)] = kept.most_common(1)
         if used > limit * (0.5 if hoarder in verdicts else 0.9):
-            pipe.send(_Stop(hoarder, verdicts.get(hoarder, "filled the memory.")))
+            fate = verdicts.get(hoarder, "filled the memory.")
+            pipe.send((hoarder, fate, {}, ceiling))
 
     shell.report = report
     shell.stopped = stopped
