@@ -6,6 +6,7 @@ import time
 import zlib
 from dataclasses import astuple, fields, replace
 from html import escape, unescape
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ def _restore(row: dict[str, Any]) -> Result:
     result = Result(**{name: row[name] for name in _RECORD if name in row})
     if "source" not in row:  # as release 0.1.0 wrote it
         result.version = 1
+        result.order = [0]
+        result.messages_on_page = bool(row["exercises"])
         result.total = row.get("points", 0)
         result.problem = "" if row["exercises"] else result.status
         result.feedback = {name: Feedback(outcome) for name, outcome in row["exercises"].items()}
@@ -63,7 +66,7 @@ def merge(
     """The batch, with the earlier results that it does not replace, and remarks.
 
     It replaces all that came from the same source, and the same files from anywhere else.
-    Release 0.1.0 stored no source and no order.
+    Release 0.1.0 stored no source.
     """
     files = {new.file: new for new in batch}
     paths = {new.source.split("\n")[0] for new in batch}
@@ -71,29 +74,30 @@ def merge(
     owners = {old.student for old in earlier if old.file in files and old.source in (*paths, "")}
     if options.student and len(owners) > 1 and not options.fresh:
         raise InputError("--student would give several students' files to one; name only theirs")
-    run = 1 + max((old.order[0] for old in earlier if old.order), default=0)
+    run = 1 + max((old.order[0] for old in earlier), default=0)
     for result in batch:
         result.order = [run, *result.order]
     kept = []
     remarks = []
     for old in earlier:
-        order = old.order or [0]
         new = files.get(old.file)
-        if new and (not old.source or (old.student, old.digest) == (new.student, new.digest)):
-            new.order[0] = order[0]
-        elif not options.fresh and old.source not in sources:
-            if not (old.order or old.problem):
+        same_code = new and new.digest == old.digest
+        same_file = new and (not old.source or (same_code and new.student == old.student))
+        if not (same_file or options.fresh or old.source in sources):
+            if old.messages_on_page:
                 _read_messages(options.out, old)
-            kept.append(replace(old, order=order))
-            if new and new.digest and new.digest == old.digest:
+            kept.append(replace(old))
+            if same_code and old.digest:
                 remarks.append(
                     f"{old.file} also counts for {old.student}; if not theirs, use --fresh"
                 )
-            continue
-        if not new:
+        elif not new:
             remarks.append(f"{old.file} is no longer among the submissions, so its row is gone")
-        elif old.status == "ok" and not new.problem:
-            new.earlier_name = old.student
+        else:
+            if same_file:  # it is no later for being graded again
+                new.order[0] = old.order[0]
+            if old.status == "ok" and not new.problem:
+                new.earlier_name = old.student
     if kept and batch:
         remarks.append(f"files kept from earlier runs: {len(kept)}")
     return sorted(kept + batch, key=lambda result: result.file), remarks
@@ -103,36 +107,33 @@ def write_folder(
     options: Options, earlier: list[Result], results: list[Result], marks: str, canvas: str
 ) -> None:
     """Write each file whole, the marks first and `grades.csv` last."""
-    out = options.out
-    pages = reports.pages(results)
-    _replace(out / "written.csv", marks)
-    if not (out / "overrides.csv").exists():
-        pages["overrides.csv"] = "\ufeff" + format_sheet([overrides.COLUMNS])
-    for name, text in pages.items():
-        write_atomically(out / name, text)
+    files = {"written.csv": marks} | reports.pages(results)
     for old in earlier:
-        for name in set(reports.paths(old.student)).difference(pages):
-            (out / name).unlink(missing_ok=True)
+        for name in reports.paths(old.student):
+            files.setdefault(name, "")
+    if not (options.out / "overrides.csv").exists():
+        files["overrides.csv"] = "\ufeff" + format_sheet([overrides.COLUMNS])
     memory = reports.STAMP | {
         "release": __version__,
         "options": {name: vars(options).get(name) for name in REMEMBERED},
         "results": [{name: getattr(r, name) for name in _COLUMNS + _RECORD} for r in results],
     }
-    write_atomically(out / "grades.json", json.dumps(memory, indent=1, default=astuple) + "\n")
-    _replace(out / "canvas.csv", canvas)
-    table = [[getattr(result, name) for name in _COLUMNS] for result in results]
-    _replace(out / "grades.csv", format_sheet([_COLUMNS, *table]))
+    files["grades.json"] = json.dumps(memory, indent=1, default=astuple) + "\n"
+    files["canvas.csv"] = canvas
+    files["grades.csv"] = format_sheet([_COLUMNS, *map(attrgetter(*_COLUMNS), results)])
+    for name, text in files.items():
+        _replace(options.out / name, text)
 
 
-def _replace(path: Path, sheet: str) -> None:
-    """Write a sheet, or remove it if empty, and keep a copy of the one that was there."""
+def _replace(path: Path, text: str) -> None:
+    """Write a file, or remove it if `text` is empty. Of a sheet that was there, keep a copy."""
     old = path.read_bytes() if path.exists() else b""
-    if old == sheet.encode(errors="replace"):
+    if old == text.encode(errors="replace"):
         return
-    if old:
+    if old and path.suffix == ".csv":
         name = f"{path.stem} {time.strftime('%Y-%m-%d %H.%M.%S')} {zlib.crc32(old):08x}.csv"
         write_atomically(path.parent / "replaced" / name, old)
-    if sheet:
-        write_atomically(path, sheet)
+    if text:
+        write_atomically(path, text)
     else:
         path.unlink()

@@ -42,6 +42,7 @@ class Result(Record):
 
     cells: list[str] = field(default_factory=list)
     shown_right: Sequence[str] = ()  # the answers that pass, by the notebook's saved outputs
+    messages_on_page: bool = False  # where release 0.1.0 kept them
     earlier_name: str = ""  # the student that the last run took this file's to be
     tasks: list[Exercise] = field(default_factory=list)
     graded_on: str = ""  # the list that `tasks` come from
