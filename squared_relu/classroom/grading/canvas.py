@@ -143,10 +143,10 @@ def gradebook(roster: Roster, results: list[Result], together: int) -> tuple[str
     table.append(["Points Possible", *(possible.get(column, "") for column in header[1:])])
     for number, row in roster.students.items():
         if number in scores:
-            excused = {column: "EX" for column in possible if row[column].upper() == "EX"}
-            rounded = {column: round(score, 2) for column, score in scores[number].items()}
-            cells = row | rounded | excused
-            table.append([cells[column] for column in header])
+            for column, score in scores[number].items():
+                if row[column].upper() != "EX":  # excused
+                    row[column] = str(round(score, 2))
+            table.append([row[column] for column in header])
     if absent := len(roster.students) - len(scores):
         remarks.append(f"students left out because no graded file fits them: {absent}")
     return format_sheet(table), [f"canvas.csv: {remark}" for remark in remarks]
