@@ -28,7 +28,7 @@ from squared_relu.classroom.labs import load_exercises
 from squared_relu.classroom.labs.cells import STATEMENT, blank
 from squared_relu.classroom.labs.comparing import by_examples
 from squared_relu.classroom.labs.exercises import assess
-from squared_relu.classroom.labs.kernel_checks import SHOWN
+from squared_relu.classroom.labs.pictures import SHOWN
 from squared_relu.simulator import tl, triton
 
 from . import chapter, reads

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from squared_relu.classroom.labs.kernel_checks import Attempt
-from squared_relu.classroom.labs.pictures import draw, sketch
+from squared_relu.classroom.labs.pictures import Attempt, draw, sketch
 
 _FOLD = 24  # a vector is drawn in lines of this many values
 
@@ -19,7 +18,7 @@ def describe(attempt: Attempt) -> dict[str, Any] | None:
         if not isinstance(tensor, np.ndarray):
             continue
         live = attempt.live.get(name, np.ones(len(tensor), bool))
-        read = attempt.record.reads(tensor) > 0
+        read = attempt.read(name)
         if tensor.ndim == 2:
             picture += sketch(name, read, live)
         else:

@@ -38,7 +38,7 @@ def compare(
         inputs = show(by_name(right, case))
         actual = call(answer, case, inputs)
         if problem := difference(actual, expected):
-            hint = _diagnose(answer, mistakes or {}, [case, cases[-1]])
+            hint = diagnose(answer, mistakes or {}, [case, cases[-1]])
             raise Wrong(f"{hint}The smallest input that fails is\n{inputs}\n{problem}")
 
 
@@ -67,7 +67,7 @@ def by_name(function: Function, case: Case) -> dict[str, Any]:
     return dict(zip(inspect.signature(function).parameters, case, strict=False))
 
 
-def _diagnose(answer: Function, mistakes: Mapping[str, Function], cases: list[Case]) -> str:
+def diagnose(answer: Function, mistakes: Mapping[str, Function], cases: list[Case]) -> str:
     with contextlib.suppress(Exception):  # an answer that raises here gets no hint
         tried = [(answer(*copy.deepcopy(case)), case) for case in cases]
         for hint, mistake in mistakes.items():

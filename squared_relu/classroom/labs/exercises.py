@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-Check = Callable[[Any, int], str | None]
+from .pictures import SHOWN, shown_picture
+
+Check = Callable[[Any, int], object]
 
 
 class Wrong(Exception):
     """Raised by a check, with a message that tells the student what is wrong."""
-
-    def __init__(self, message: str, picture: str = "") -> None:
-        super().__init__(message)
-        self.picture = picture
 
 
 @dataclass(frozen=True)
@@ -98,15 +96,16 @@ def assess(task: Exercise, namespace: Mapping[str, object], seed: int) -> Feedba
         if isinstance(answer, str):
             return Feedback("written", answer.strip())
         return Feedback("failed", f"`{task.name}` must be text, between triple quotes.")
+    SHOWN.set(None)
     try:
         with _plain_torch(seed) if "torch" in sys.modules else contextlib.nullcontext():
-            picture = task.check(answer, seed)
+            returned = task.check(answer, seed)
     except (Exception, SystemExit) as error:
         return _fault(task, error) or _failure(task, error)
-    # Any other value than a picture was meant as a verdict, and must not pass as one.
-    if picture is None or (isinstance(picture, str) and picture[-2:] in ("", "\n\n")):
-        return Feedback("passed", picture=picture or "")
-    fault = f"{inspect.getfile(task.check)}: it returned {picture!r}; it must raise Wrong instead"
+    if isinstance(returned, str | None) and not returned:
+        return Feedback("passed", picture=shown_picture())
+    # Any other value was meant as a verdict, and must not pass as one.
+    fault = f"{inspect.getfile(task.check)}: it returned {returned!r}; it must raise Wrong instead"
     return Feedback("broken", fault=fault)
 
 
@@ -127,7 +126,7 @@ def _plain_torch(seed: int) -> Iterator[None]:
 
 def _failure(task: Exercise, error: BaseException) -> Feedback:
     if isinstance(error, Wrong):
-        return Feedback("failed", str(error), error.picture)
+        return Feedback("failed", str(error), shown_picture())
     if isinstance(error, NotImplementedError):
         return Feedback("unanswered", f"`{task.name}` still raises NotImplementedError.")
     return Feedback("failed", f"Your answer raised {describe(error)}")

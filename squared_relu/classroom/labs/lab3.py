@@ -27,12 +27,12 @@ def _tiled(kernel: Kernel, out: ndarray, *inputs: ndarray) -> None:
 
 
 @exercise("lab3", "A masked load", points=2)
-def threshold_kernel(answer: Kernel, seed: int) -> str:
+def threshold_kernel(answer: Kernel, seed: int) -> None:
     def launch(kernel: Kernel, out: ndarray, z: ndarray, threshold: float) -> None:
         kernel[(1,)](z, out, len(z), threshold, triton.next_power_of_2(len(z)))
 
     whole = Dice(seed).whole
-    return check_kernel(
+    check_kernel(
         answer,
         right=lambda z, threshold: relu(z - threshold) ** 2,
         cases=[(whole(n), threshold) for n in (1, 2, 3, 8, 37) for threshold in (0.5, -1.5)],
@@ -46,13 +46,13 @@ def threshold_kernel(answer: Kernel, seed: int) -> str:
 
 
 @exercise("lab3", "Many programs", points=2)
-def gate_kernel(answer: Kernel, seed: int) -> str:
+def gate_kernel(answer: Kernel, seed: int) -> None:
     def launch(kernel: Kernel, out: ndarray, g: ndarray, u: ndarray) -> None:
         block = 4 if len(g) < 20 else 16
         kernel[(triton.cdiv(len(g), block),)](g, u, out, len(g), block)
 
     whole = Dice(seed).whole
-    return check_kernel(
+    check_kernel(
         answer,
         right=lambda g, u: relu(g) * u,
         cases=[(whole(n), whole(n)) for n in (1, 1, 4, 4, 5, 8, 11, 77)],
@@ -65,7 +65,7 @@ def gate_kernel(answer: Kernel, seed: int) -> str:
 
 
 @exercise("lab3", "A loop and a sum", points=3)
-def count_kernel(answer: Kernel, seed: int) -> str:
+def count_kernel(answer: Kernel, seed: int) -> None:
     def right(h: ndarray) -> ndarray:
         return (h != 0).sum(axis=1, dtype=np.int32)
 
@@ -88,13 +88,13 @@ def count_kernel(answer: Kernel, seed: int) -> str:
         "the places past the row's end are counted. What does the load give there? Set its "
         "`other=`.": lambda h: right(h) + -h.shape[1] % block(h),
     }
-    return check_kernel(answer, right, cases, mistakes, launch, start=-1)
+    check_kernel(answer, right, cases, mistakes, launch, start=-1)
 
 
 @exercise("lab3", "A tile of a matrix", points=3)
-def biased_up_kernel(answer: Kernel, seed: int) -> str:
+def biased_up_kernel(answer: Kernel, seed: int) -> None:
     whole = Dice(seed).whole
-    return check_kernel(
+    check_kernel(
         answer,
         right=lambda x, up, bias: up @ x + bias,
         cases=[(whole(d), whole(m, d), whole(m)) for m, d in _TILES],
@@ -109,9 +109,9 @@ def biased_up_kernel(answer: Kernel, seed: int) -> str:
 
 
 @exercise("lab3", "A mask made of data", points=3)
-def gated_up_kernel(answer: Kernel, seed: int) -> str:
+def gated_up_kernel(answer: Kernel, seed: int) -> None:
     whole = Dice(seed).whole
-    return check_kernel(
+    check_kernel(
         answer,
         right=lambda x, g, up: relu(g) * (up @ x),
         cases=[(whole(d), whole(m) - 1, whole(m, d)) for m, d in _TILES],
@@ -125,13 +125,13 @@ def gated_up_kernel(answer: Kernel, seed: int) -> str:
 
 
 @exercise("lab3", "Programs that share an output", points=3)
-def int8_down_kernel(answer: Kernel, seed: int) -> str:
+def int8_down_kernel(answer: Kernel, seed: int) -> None:
     dice = Dice(seed)
     cases = []
     for m, d in _TILES:
         h = dice.whole(m) * (dice.order(m) % 3 == 0)
         cases.append((h, 40 * dice.whole(m, d).astype(np.int8), abs(dice.whole(m)) / 4))
-    return check_kernel(
+    check_kernel(
         answer,
         right=lambda h, q, scale: (h * scale) @ q,
         cases=cases,
@@ -146,11 +146,11 @@ def int8_down_kernel(answer: Kernel, seed: int) -> str:
 
 
 @exercise("lab3", "The fused sparse block", points=4)
-def reglu_kernel(answer: Kernel, seed: int) -> str:
+def reglu_kernel(answer: Kernel, seed: int) -> None:
     whole = Dice(seed).whole
     cases = [(whole(d), whole(m, d), whole(m, d), whole(m, d)) for m, d in _TILES]
     cases[-1][1][0] = 0  # a gate of exactly zero is closed
-    return check_kernel(
+    check_kernel(
         answer,
         right=lambda x, gate, up, rows: (relu(gate @ x) * (up @ x)) @ rows,
         cases=cases,
@@ -174,7 +174,7 @@ def reglu_kernel(answer: Kernel, seed: int) -> str:
 
 
 @exercise("lab3", "Pack the live rows", points=4, since=2)
-def packed_down_kernel(answer: Kernel, seed: int) -> str:
+def packed_down_kernel(answer: Kernel, seed: int) -> None:
     def sizes(h: ndarray) -> tuple[int, int]:
         """CHUNK and ROWS."""
         return (8, 4) if 20 < len(h) < 40 else (16, 2)
@@ -212,7 +212,7 @@ def packed_down_kernel(answer: Kernel, seed: int) -> str:
         "rows with a negative activation are skipped.": lambda h, rows, t: right(relu(h), rows, t),
         "an activation equal to the threshold is kept.": lambda h, rows, t: right(h, rows, t - 0.1),
     }
-    return check_kernel(
+    check_kernel(
         answer,
         right,
         cases,

@@ -4,9 +4,14 @@ It is kept as text, one letter for each weight, so that nothing but letters pass
 student's process to a page. A name starts each matrix, and a blank line ends it.
 """
 
+from contextvars import ContextVar
+from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 from numpy import ndarray
+
+from ...simulator import Trace
 
 _KINDS = {
     "o": ("read, and needed", "#0072b2"),
@@ -14,6 +19,31 @@ _KINDS = {
     ".": ("skipped", "#8884"),
 }
 _SIDE = 10  # pixels
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A kernel's launch on one case."""
+
+    inputs: dict[str, Any]
+    out: ndarray
+    record: Trace
+    live: dict[str, ndarray]  # for each matrix that has rows to skip, those that it may read
+
+    def read(self, name: str) -> ndarray:
+        """Which elements of this input were loaded."""
+        return self.record.reads(self.inputs[name]) > 0
+
+
+# The launch that the last verdict was about, if it ran to its end.
+SHOWN: ContextVar[Attempt | None] = ContextVar("shown", default=None)
+
+
+def shown_picture() -> str:
+    attempt = SHOWN.get()
+    if not attempt:
+        return ""
+    return "".join(sketch(name, attempt.read(name), live) for name, live in attempt.live.items())
 
 
 def sketch(name: str, read: ndarray, live: ndarray) -> str:
