@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from squared_relu.classroom.labs.cases import Dice
-from squared_relu.classroom.labs.comparing import Function
+from squared_relu.classroom.labs.comparing import Function, Key, Results
 from squared_relu.classroom.labs.exercises import Check, Exercise
 from squared_relu.classroom.labs.kernel_checks import check_kernel
 from squared_relu.simulator import Trace, triton
@@ -20,17 +20,15 @@ _SPARE_ROWS = 3  # masked places in a last trip, so that a kernel may take four 
 
 
 def _relu2(launch: Any, sizes: tuple[int, ...], answer: Any, seed: int) -> None:
-    def right(z: ndarray) -> ndarray:
-        return z.clip(min=0) ** 2
+    def key(z: ndarray) -> Results:
+        yield "right", z.clip(min=0) ** 2
+        yield "the square is missing.", z.clip(min=0)
+        yield "negative values are squared too.", z**2
+        yield "a NaN becomes 0. PyTorch keeps it.", np.fmax(z, 0) ** 2
 
     cases = [(Dice(seed).whole(n),) for n in sizes]
     cases.insert(-1, (np.array([-1, 2, np.inf, np.nan], np.float32),))
-    mistakes = {
-        "the square is missing.": lambda z: z.clip(min=0),
-        "negative values are squared too.": lambda z: z**2,
-        "a NaN becomes 0. PyTorch keeps it.": lambda z: np.fmax(z, 0) ** 2,
-    }
-    check_kernel(answer, right, cases, mistakes, launch)
+    check_kernel(answer, key, cases, launch)
 
 
 def _in_blocks(kernel: Any, h: ndarray, z: ndarray) -> None:
@@ -48,11 +46,13 @@ def _product(h: ndarray, rows: ndarray) -> ndarray:
     return np.where(h != 0, h * rows, 0).sum(axis=-2)
 
 
-def _mistakes(right: Function) -> dict[str, Function]:
-    return {
-        "negative activations are skipped.": lambda h, rows: right(h.clip(min=0), rows),
-        "a NaN activation is dropped.": lambda h, rows: right(np.nan_to_num(h), rows),
-    }
+def _key(right: Function) -> Key:
+    def key(h: ndarray, rows: ndarray) -> Results:
+        yield "right", right(h, rows)
+        yield "negative activations are skipped.", right(h.clip(min=0), rows)
+        yield "a NaN activation is dropped.", right(np.nan_to_num(h), rows)
+
+    return key
 
 
 def _live(h: ndarray, rows: ndarray) -> dict[str, ndarray]:
@@ -89,8 +89,8 @@ def _strips(answer: Any, seed: int) -> None:
 
     cases = _cases(seed)
     dead_nan = np.zeros(1, np.float32), np.full((1, 1), np.nan, np.float32)  # only SKIP avoids it
-    check_kernel(answer, dense, [dead_nan, *cases], _mistakes(dense), partial(launch, False))
-    check_kernel(answer, _product, cases, _mistakes(_product), partial(launch, True), needed=_live)
+    check_kernel(answer, _key(dense), [dead_nan, *cases], partial(launch, False))
+    check_kernel(answer, _key(_product), cases, partial(launch, True), needed=_live)
 
 
 def _tiles(answer: Any, seed: int) -> None:
@@ -99,8 +99,7 @@ def _tiles(answer: Any, seed: int) -> None:
         grid = triton.cdiv(d, tile), triton.cdiv(m, tile)
         kernel[grid](h, rows, y, m, d, tile)
 
-    mistakes = _mistakes(_product)
-    check_kernel(answer, _product, _cases(seed), mistakes, launch, start=0, needed=_live)
+    check_kernel(answer, _key(_product), _cases(seed), launch, start=0, needed=_live)
 
 
 def _chunks(answer: Any, seed: int) -> None:
@@ -129,10 +128,7 @@ def _chunks(answer: Any, seed: int) -> None:
                 )
         return ""
 
-    mistakes = _mistakes(_product)
-    check_kernel(
-        answer, _product, _cases(seed), mistakes, launch, start=0, needed=_live, waste=waste
-    )
+    check_kernel(answer, _key(_product), _cases(seed), launch, start=0, needed=_live, waste=waste)
 
 
 def _packed(answer: Any, seed: int) -> None:
@@ -153,10 +149,8 @@ def _packed(answer: Any, seed: int) -> None:
         (halves, {"CHUNK": 32, "ROWS": 4, "COLUMNS": 16}),
         (_cases(seed, 1), {"CHUNK": 16, "ROWS": 2, "COLUMNS": 8}),
     ]:
-        by_chunk = partial(right, mode["CHUNK"])
-        check_kernel(
-            answer, by_chunk, cases, _mistakes(by_chunk), partial(launch, mode), needed=_live
-        )
+        key = _key(partial(right, mode["CHUNK"]))
+        check_kernel(answer, key, cases, partial(launch, mode), needed=_live)
 
 
 class _Listing(Exercise):

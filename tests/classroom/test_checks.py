@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from squared_relu.classroom import Lab
+from squared_relu.classroom import Lab, compare
 from squared_relu.classroom.labs import (
     VARIANTS,
     kernel_checks,
@@ -21,7 +21,7 @@ from squared_relu.classroom.labs import (
     load_exercises,
     variant,
 )
-from squared_relu.classroom.labs.comparing import compare_number, difference
+from squared_relu.classroom.labs.comparing import check_number, difference
 from squared_relu.classroom.labs.exercises import Wrong, assess
 from squared_relu.classroom.labs.pictures import draw
 from squared_relu.files import InputError
@@ -342,6 +342,13 @@ def test_feedback_gives_the_smallest_input_with_both_results():
     )
 
 
+def test_a_faulty_mistake_costs_no_right_answer_and_no_earlier_hint():
+    mistakes = {"the sign is kept.": lambda x: x, "it raises.": lambda x: 1 / 0}
+    compare(abs, lambda x: abs(x), [(-1,), (-2,)], mistakes)
+    with pytest.raises(Wrong, match="the sign is kept"):
+        compare(float, lambda x: abs(x), [(-1,), (-2,)], mistakes)
+
+
 def test_a_number_is_never_given_away():
     for answer in ("0.1", "'half'", "float('nan')", "[1, 2]"):
         result = feedback("break_even", f"break_even = {answer}")
@@ -375,6 +382,13 @@ def test_a_kernel_that_reads_skipped_rows_is_shown_them(copy):
     assert wasteful == frugal.replace(".", "X")
     assert "q: 14 needless rows" in draw(wasteful)
     assert "<script" not in draw("<script>\n<script>\n\n")
+
+
+def test_a_picture_belongs_to_its_own_verdict(copy):
+    solution = copy("lab3").source("int8_down_kernel")
+    assert feedback("int8_down_kernel", solution.replace("h * scale", "h")).picture
+    assert not feedback("break_even", "break_even = 0").picture
+    assert not feedback("int8_down_kernel", solution.replace("q_ptr + j", "q_ptr - 1 + j")).picture
 
 
 def test_a_kernel_that_skips_more_than_it_must_is_not_marked_down(copy):
@@ -412,7 +426,7 @@ def test_a_seed_gives_the_kernels_the_cases_that_they_had_under_torch(monkeypatc
     """The digests are of the cases that torch drew, before these checks used NumPy."""
     drawn = []
 
-    def remember(answer, right, cases, *rest, **options):
+    def remember(answer, key, cases, *rest, **options):
         drawn.extend(cases)
 
     monkeypatch.setattr(lab3, "check_kernel", remember)
@@ -428,7 +442,7 @@ def test_a_seed_gives_the_kernels_the_cases_that_they_had_under_torch(monkeypatc
 
 
 def test_a_seed_gives_labs_1_and_2_the_cases_that_they_had_under_torch(monkeypatch):
-    """The digests are of the cases that torch drew. `calibrate` does not call `compare`."""
+    """The digests are of the cases that torch drew. `calibrate` has no answer key."""
 
     def plain(value):
         if isinstance(value, list):
@@ -439,7 +453,9 @@ def test_a_seed_gives_labs_1_and_2_the_cases_that_they_had_under_torch(monkeypat
 
     drawn = []
     for module in lab1, lab2:
-        monkeypatch.setattr(module, "compare", lambda answer, right, cases, _: drawn.extend(cases))
+        monkeypatch.setattr(
+            module, "check_function", lambda answer, key, cases: drawn.extend(cases)
+        )
     digests = {}
     for seed in (0, 7, 2**32 - 1):
         drawn.clear()
@@ -455,10 +471,10 @@ def test_no_seed_has_a_round_guess_for_an_answer():
     assert feedback("largest_input", "largest_input = 10").outcome == "failed"
     for lab, module in ("lab1", lab1), ("lab2", lab2):
         for seed in range(VARIANTS):
-            right = module.worked_number(variant(lab, seed))
+            _, right = next(module.number_key(variant(lab, seed)))
             for guess in round(right), round(2 * right) / 2:
                 with pytest.raises(Wrong):
-                    compare_number(guess, right, {})
+                    check_number(guess, module.number_key(variant(lab, seed)))
 
 
 @pytest.mark.parametrize(

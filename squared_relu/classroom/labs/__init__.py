@@ -4,8 +4,9 @@ To add an exercise:
 
 1. Its check goes in its lab's module here, under `@exercise(..., since=N)`, where N is one more
    than the module's `VERSION`, which becomes N. The check has the name of the student's answer,
-   and uses NumPy, since it also runs in the lab's page. Copy a neighbour: a right answer, cases,
-   and a hint for each mistake. A lab holds at most nine exercises, the written one included.
+   and uses NumPy, since it also runs in the lab's page. Copy a neighbour: its cases, and its
+   answer key, which yields the right result and then each mistake's, with a hint. A lab holds at
+   most nine exercises, the written one included.
 2. The master, in `notebooks/labs`, gets `version=N`, the new total in its first cell, and three
    cells, at the place that the check has in its module:
    - the question, headed `## Lab exercise 2.8: The check's title`, then
@@ -52,7 +53,7 @@ def variant(lab: str, seed: int, version: int = VERSION) -> int:
         return seed
     seed %= VARIANTS
     while True:
-        answer = LABS[lab].worked_number(seed)
+        _, answer = next(LABS[lab].number_key(seed))
         if not math.isclose(answer, round(2 * answer) / 2, rel_tol=0.003):
             return seed
         seed += VARIANTS

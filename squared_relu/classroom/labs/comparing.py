@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -15,6 +16,10 @@ from .cases import Case
 from .exercises import Exercise, Wrong, describe
 
 Function = Callable[..., object]
+# An answer key takes a case's arguments. It yields ("right", the right result), and then a hint
+# and a result for each common mistake. The mistakes are worked out only for a wrong answer.
+Results = Iterator[tuple[str, Any]]
+Key = Callable[..., Results]
 
 
 def compare(
@@ -28,17 +33,29 @@ def compare(
     Put the smallest case first. `mistakes` maps a hint to a function that makes one common
     mistake; the student gets the hint if their answer behaves like that function.
     """
-    if not callable(answer):
-        raise Wrong(f"The answer must be a function, not {type(answer).__name__}.")
+
+    @functools.wraps(right)
+    def key(*case: object) -> Results:
+        yield "right", right(*copy.deepcopy(case))
+        for hint, mistake in (mistakes or {}).items():
+            yield hint, mistake(*case)
+
     cases = list(cases)
     if not cases:
         raise ValueError("`compare` was given no cases, so any answer would pass")
+    check_function(answer, key, cases)
+
+
+def check_function(answer: Function, key: Key, cases: Sequence[Case]) -> None:
+    """Raise `Wrong` at the first case on which `answer` is not the key's right result."""
+    if not callable(answer):
+        raise Wrong(f"The answer must be a function, not {type(answer).__name__}.")
     for case in cases:
-        expected = right(*copy.deepcopy(case))  # first, so that a faulty case blames no answer
-        inputs = show(by_name(right, case))
+        _, expected = next(key(*case))  # first, so that a faulty case blames no answer
+        inputs = show(by_name(key, case))
         actual = call(answer, case, inputs)
         if problem := difference(actual, expected):
-            hint = diagnose(answer, mistakes or {}, [case, cases[-1]])
+            hint = diagnose(answer, key, case, cases[-1])
             raise Wrong(f"{hint}The smallest input that fails is\n{inputs}\n{problem}")
 
 
@@ -67,11 +84,15 @@ def by_name(function: Function, case: Case) -> dict[str, Any]:
     return dict(zip(inspect.signature(function).parameters, case, strict=False))
 
 
-def diagnose(answer: Function, mistakes: Mapping[str, Function], cases: list[Case]) -> str:
+def diagnose(answer: Function, key: Key, small: Case, large: Case) -> str:
+    """The hint of the first mistake that gives the answer's results on both cases."""
     with contextlib.suppress(Exception):  # an answer that raises here gets no hint
-        tried = [(answer(*copy.deepcopy(case)), case) for case in cases]
-        for hint, mistake in mistakes.items():
-            if not any(difference(actual, mistake(*case)) for actual, case in tried):
+        on_small = answer(*copy.deepcopy(small))
+        on_large = answer(*copy.deepcopy(large))
+        mistakes = zip(key(*small), key(*large), strict=True)
+        next(mistakes)  # past the right results
+        for (hint, first), (_, second) in mistakes:
+            if not (difference(on_small, first) or difference(on_large, second)):
                 return f"Likely cause: {hint}\n"
     return ""
 
@@ -135,15 +156,16 @@ def _short(value: Any) -> str:
     return f"{value + 0.0:.6g}" if isinstance(value, float) else repr(value)
 
 
-def compare_number(answer: SupportsFloat, right: float, mistakes: Mapping[str, float]) -> None:
-    """Accept a number within 0.2% of `right`. The message never reveals it."""
+def check_number(answer: SupportsFloat, results: Results) -> None:
+    """Accept a number within 0.2% of the right one. The message never reveals that."""
+    _, right = next(results)
     try:
         value = float(answer)
     except (TypeError, ValueError, RuntimeError):
         raise Wrong(f"The answer must be one number, not {type(answer).__name__}.") from None
     if math.isclose(value, right, rel_tol=0.002):
         return
-    for hint, mistake in mistakes.items():
+    for hint, mistake in results:
         if math.isclose(value, mistake, rel_tol=0.002):
             raise Wrong(f"{value:.6g} is not right. Likely cause: {hint}")
     if math.isclose(value, right, rel_tol=0.02):

@@ -1,7 +1,8 @@
 """Checking a kernel in the simulator: its values, its writes and its reads. It needs no torch."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -9,7 +10,7 @@ from numpy import ndarray
 from ...simulator import KernelError, Trace, trace, triton
 from ...simulator.launching import Kernel
 from .cases import Case, with_fractions
-from .comparing import Function, by_name, call, diagnose, difference, show
+from .comparing import Key, by_name, call, diagnose, difference, show
 from .exercises import Wrong
 from .pictures import SHOWN, Attempt
 from .tensors import as_tensors
@@ -21,9 +22,8 @@ _UNDEFINED = "Likely cause: a masked load with no `other=` is undefined.\n"
 
 def check_kernel(
     answer: Kernel,
-    right: Callable[..., ndarray],
+    key: Key,
     cases: Sequence[Case],
-    mistakes: Mapping[str, Function],
     launch: Callable[..., None],
     *,
     start: float = np.nan,
@@ -33,7 +33,7 @@ def check_kernel(
     """Check a kernel's writes and values from the smallest case up, then its reads.
 
     `launch(kernel, out, *case)` runs it on an output filled with `start`. `needed(*case)` gives
-    the rows that may be read, for each matrix by its name among the arguments of `right`.
+    the rows that may be read, for each matrix by its name among the arguments of `key`.
     `waste(record, *case)` describes any other needless work.
     """
     if not hasattr(answer, "fn"):
@@ -45,13 +45,14 @@ def check_kernel(
     SHOWN.set(None)
 
     def run(*case: object) -> Attempt:
-        inputs = by_name(right, case)
-        out = np.full_like(right(*case), start)
+        inputs = by_name(key, case)
+        _, expected = next(key(*case))
+        out = np.full_like(expected, start)
         # An autotuner's hooks expect tensors.
         arguments = as_tensors([out, *case]) if "torch" in sys.modules else [out, *case]
         try:
             with trace(_MAX_STEPS) as record:
-                attempt = Attempt(inputs, out, record, needed(**inputs))
+                attempt = Attempt(inputs, out, expected, record, needed(**inputs))
                 launch(kernel, *arguments)
         except KernelError as error:
             raise Wrong(f"{error}\n{_SMALLEST}\n{_describe(attempt)}") from None
@@ -60,25 +61,24 @@ def check_kernel(
     cases = with_fractions(cases)
     attempts = []
     for case in cases:
-        attempt = call(run, case, show(by_name(right, case)))
+        attempt = call(run, case, show(by_name(key, case)))
         if problem := _bad_writes(attempt.record, attempt.out, shared=start == 0):
-            _refuse(attempt, f"{problem}\n{_SMALLEST}")
-        expected = right(*case)
-        if problem := difference(attempt.out, expected):
-            undefined = np.isnan(attempt.out) & ~np.isnan(expected)
+            _refuse(attempt, problem)
+        if problem := difference(attempt.out, attempt.expected):
+            undefined = np.isnan(attempt.out) & ~np.isnan(attempt.expected)
             cause = _UNDEFINED if undefined.any() else ""
-            hint = diagnose(lambda *case: run(*case).out, mistakes, [case, cases[-1]])
-            _refuse(attempt, f"{cause}{hint}{problem}\n{_SMALLEST}")
+            hint = diagnose(lambda *case: run(*case).out, key, case, cases[-1])
+            _refuse(attempt, f"{cause}{hint}{problem}")
         attempts.append(attempt)
     for attempt in reversed(attempts):  # the largest makes the best picture
         if problem := _needless_reads(attempt) or waste(attempt.record, **attempt.inputs):
-            _refuse(attempt, f"{problem}\nThe input was")
+            _refuse(attempt, problem, heading="The input was")
     SHOWN.set(attempts[-1])
 
 
-def _refuse(attempt: Attempt, message: str) -> None:
+def _refuse(attempt: Attempt, problem: str, heading: str = _SMALLEST) -> NoReturn:
     SHOWN.set(attempt)
-    raise Wrong(f"{message}\n{_describe(attempt)}")
+    raise Wrong(f"{problem}\n{heading}\n{_describe(attempt)}")
 
 
 def _describe(attempt: Attempt) -> str:

@@ -1,5 +1,6 @@
 """The checks of lab 1, Gates and gradients."""
 
+import math
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,7 +13,7 @@ from numpy.linalg import norm
 
 from ...simulator.memory import is_tensor
 from .cases import Dice, draw_numbers, relu, with_fractions
-from .comparing import Function, call, compare, compare_number, floats, show
+from .comparing import Function, Results, call, check_function, check_number, floats, show
 from .exercises import Wrong, exercise, written
 from .tensors import as_tensors
 
@@ -27,21 +28,21 @@ numbers = partial(draw_numbers, gain=[n / 100 for n in range(12, 71)], depth=[3,
 
 @exercise("lab1", "A threshold for each neuron", points=2)
 def threshold_block(answer: Function, seed: int) -> None:
-    def right(x: ndarray, up: ndarray, thresholds: ndarray, rows: ndarray) -> ndarray:
-        return relu(x @ up.T - thresholds) ** 2 @ rows
+    def key(x: ndarray, up: ndarray, thresholds: ndarray, rows: ndarray) -> Results:
+        z = x @ up.T
+        yield "right", relu(z - thresholds) ** 2 @ rows
+        yield (
+            "neurons below their threshold fire too. A square is never negative, so the order of "
+            "the two steps matters.",
+            (z - thresholds) ** 2 @ rows,
+        )
+        yield "the activation is plain ReLU.", relu(z - thresholds) @ rows
+        yield "the threshold is added, like a bias.", relu(z + thresholds) ** 2 @ rows
+        yield "the threshold is subtracted after the ReLU.", (relu(z) - thresholds) ** 2 @ rows
 
     whole = Dice(seed).whole
     cases = [(whole(*n, d), whole(m, d), whole(m), whole(m, d)) for n, d, m in _SHAPES]
-    mistakes = {
-        "neurons below their threshold fire too. A square is never negative, so the order of "
-        "the two steps matters.": lambda x, u, t, r: (x @ u.T - t) ** 2 @ r,
-        "the activation is plain ReLU.": lambda x, u, t, r: relu(x @ u.T - t) @ r,
-        "the threshold is added, like a bias.": lambda x, u, t, r: right(x, u, -t, r),
-        "the threshold is subtracted after the ReLU.": lambda x, u, t, r: (
-            (relu(x @ u.T) - t) ** 2 @ r
-        ),
-    }
-    compare(answer, right, with_fractions(cases), mistakes)
+    check_function(answer, key, with_fractions(cases))
 
 
 @exercise("lab1", "A gate in one matrix", points=3)
@@ -70,34 +71,32 @@ def SquaredGate(answer: Callable[..., Any], seed: int) -> None:
         vars(block).update(weights)
         return block.forward(x)
 
-    def right(x: ndarray, both: ndarray, down: ndarray, power: int = 2) -> ndarray:
+    def key(x: ndarray, both: ndarray, down: ndarray) -> Results:
         gate, up = np.split(x @ both.T, 2, axis=-1)
-        return (relu(gate) ** power * up) @ down.T
+        yield "right", (relu(gate) ** 2 * up) @ down.T
+        yield "the two halves are swapped.", (relu(up) ** 2 * gate) @ down.T
+        yield "the gate is not squared.", (relu(gate) * up) @ down.T
 
     whole = Dice(seed).whole
     cases = [(whole(*n, d), whole(2 * m, d), whole(d, m)) for n, d, m in _SHAPES]
-    mistakes = {
-        "the two halves are swapped.": lambda x, b, d: right(x, np.roll(b, len(b) // 2, 0), d),
-        "the gate is not squared.": lambda x, b, d: right(x, b, d, power=1),
-    }
-    compare(run, right, with_fractions(cases), mistakes)
+    check_function(run, key, with_fractions(cases))
 
 
 @exercise("lab1", "Match the parameters", points=3)
 def matched_width(answer: Function, seed: int) -> None:
-    def right(dim: int, hidden: int, multiple: int) -> int:
-        return hidden * (2 * dim + 1) // (3 * dim + 2) // multiple * multiple
+    def key(dim: int, hidden: int, multiple: int) -> Results:
+        budget = hidden * (2 * dim + 1)
+        per_neuron = 3 * dim + 2
+        widest = budget // per_neuron
+        yield "right", widest // multiple * multiple
+        yield "the biases are not counted.", 2 * hidden // 3 // multiple * multiple
+        rounded_up = math.ceil(budget / per_neuron / multiple) * multiple
+        yield "the width is rounded up, past the budget.", rounded_up
+        yield "`multiple` is ignored.", widest
 
     cases = [(d, m, k) for k in (1, 2, 8) for d in (1, 2, 5) for m in (5, 8, 20, 51)]
     cases += [(768, 3072, 64), (4096, 16384, 256), (3, 1000, 16)]
-    mistakes = {
-        "the biases are not counted.": lambda d, m, k: 2 * m // 3 // k * k,
-        "the width is rounded up, past the budget.": lambda d, m, k: (
-            -(-m * (2 * d + 1) // ((3 * d + 2) * k)) * k
-        ),
-        "`multiple` is ignored.": lambda d, m, k: right(d, m, 1),
-    }
-    compare(answer, right, cases, mistakes)
+    check_function(answer, key, cases)
 
 
 @exercise("lab1", "From a bilinear layer to ReLU² units", points=3)
@@ -117,72 +116,70 @@ def as_squared_relu(answer: Function, seed: int) -> None:
             )
         return relu(x @ up.T + bias) ** 2 @ rows
 
-    def right(x: ndarray, A: ndarray, a: ndarray, B: ndarray, b: ndarray, rows: ndarray) -> ndarray:
-        return ((x @ A.T + a) * (x @ B.T + b)) @ rows
+    def key(x: ndarray, A: ndarray, a: ndarray, B: ndarray, b: ndarray, rows: ndarray) -> Results:
+        p = x @ A.T + a
+        q = x @ B.T + b
+        yield "right", (p * q) @ rows
+        yield "the output is four times too large.", (4 * p * q) @ rows
+        yield "the biases are lost.", ((p - a) * (q - b)) @ rows
+        yield (
+            "each square is right only where its argument is positive.",
+            (relu(p + q) ** 2 - relu(p - q) ** 2) @ rows / 4,
+        )
 
     whole = Dice(seed).whole
     cases = [
         (whole(*n, d), whole(m, d), whole(m), whole(m, d), whole(m), whole(m, d))
         for n, d, m in _SHAPES
     ]
-    mistakes = {
-        "the output is four times too large.": lambda *case: 4 * right(*case),
-        "the biases are lost.": lambda x, A, a, B, b, r: right(x, A, 0 * a, B, 0 * b, r),
-        "each square is right only where its argument is positive.": lambda x, A, a, B, b, r: (
-            (relu(x @ (A + B).T + a + b) ** 2 - relu(x @ (A - B).T + a - b) ** 2) @ r / 4
-        ),
-    }
-    compare(run, right, with_fractions(cases), mistakes)
+    check_function(run, key, with_fractions(cases))
 
 
 @exercise("lab1", "The gate's gradient, by hand", points=3)
 def gate_gradient(answer: Function, seed: int) -> None:
-    def through(slope: Callable[..., ndarray]) -> Callable[..., ndarray]:
-        return lambda x, gate, up, rows, dy: (dy @ rows.T * slope(x @ gate.T, x @ up.T)).T @ x
+    def key(x: ndarray, gate: ndarray, up: ndarray, rows: ndarray, dy: ndarray) -> Results:
+        g = x @ gate.T
+        u = x @ up.T
+        dh = dy @ rows.T
+        right = (dh * 2 * relu(g) * u).T @ x
+        yield "right", right
+        yield "a constant factor is missing.", right / 2
+        yield "closed gates are given a gradient.", (dh * 2 * g * u).T @ x
+        yield "that is the slope of ReLU, not of ReLU².", (dh * (g > 0) * u).T @ x
+        yield "the gate's partner in the product is missing.", (dh * 2 * relu(g)).T @ x
+        yield "the tokens are averaged, but `dy` already holds any such factor.", right / len(x)
 
-    right = through(lambda g, u: 2 * relu(g) * u)
     sizes = [(1, 1, 1)] * 4 + [(1, 2, 3), (4, 4, 4), (5, 7, 13)] * 3
     whole = Dice(seed).whole
     cases = [(whole(n, d), whole(m, d), whole(m, d), whole(m, d), whole(n, d)) for n, d, m in sizes]
-    mistakes = {
-        "a constant factor is missing.": through(lambda g, u: relu(g) * u),
-        "closed gates are given a gradient.": through(lambda g, u: 2 * g * u),
-        "that is the slope of ReLU, not of ReLU².": through(lambda g, u: (g > 0) * u),
-        "the gate's partner in the product is missing.": through(lambda g, u: 2 * relu(g)),
-        "the tokens are averaged, but `dy` already holds any such factor.": lambda x, *rest: (
-            right(x, *rest) / len(x)
-        ),
-    }
     torch = sys.modules.get("torch")
     with torch.inference_mode() if torch else nullcontext():  # no autograd
-        compare(answer, right, with_fractions(cases), mistakes)
+        check_function(answer, key, with_fractions(cases))
 
 
-def _root(gain: float, degree: float) -> float:
-    return (65504 * gain) ** (1 / degree) / gain
-
-
-def worked_number(seed: int) -> float:
-    """The answer to `largest_input`."""
+def number_key(seed: int) -> Results:
+    """The key to `largest_input`."""
     gain, depth = numbers(seed).values()
-    return _root(gain, 2**depth)
+    limit = 65504 * gain  # on gain × x, which each block squares
+    degree = 2**depth
+    yield "right", limit ** (1 / degree) / gain
+    yield (
+        "the blocks' degrees are added, but squaring a square multiplies them.",
+        limit ** (0.5 / depth) / gain,
+    )
+    yield "that is the limit for one block.", limit**0.5 / gain
+    yield "that is the limit for a stack with one block fewer.", limit ** (2 / degree) / gain
+    yield "the factor in front of the square is left out.", 65504 ** (1 / degree)
+    yield (
+        "each block's factor is counted once, but the blocks after it square it too.",
+        (65504 / gain**depth) ** (1 / degree),
+    )
+    yield "that is where the size starts to grow, not where it overflows.", 1 / gain
 
 
 @exercise("lab1", "How large an input can the stack take?", points=2)
 def largest_input(answer: SupportsFloat, seed: int) -> None:
-    gain, depth = numbers(seed).values()
-    root = partial(_root, gain)
-    mistakes = {
-        "the blocks' degrees are added, but squaring a square multiplies them.": root(2 * depth),
-        "that is the limit for one block.": root(2),
-        "that is the limit for a stack with one block fewer.": root(2 ** (depth - 1)),
-        "the factor in front of the square is left out.": 65504 ** (1 / 2**depth),
-        "each block's factor is counted once, but the blocks after it square it too.": (
-            (65504 / gain**depth) ** (1 / 2**depth)
-        ),
-        "that is where the size starts to grow, not where it overflows.": 1 / gain,
-    }
-    compare_number(answer, worked_number(seed), mistakes)
+    check_number(answer, number_key(seed))
 
 
 @exercise("lab1", "Cure a divergence", points=4)

@@ -8,6 +8,7 @@ from numpy import ndarray
 from ...simulator import Trace, triton
 from ...simulator.launching import Kernel
 from .cases import Dice, draw_numbers, relu
+from .comparing import Results
 from .exercises import exercise, written
 from .kernel_checks import check_kernel
 
@@ -28,49 +29,56 @@ def _tiled(kernel: Kernel, out: ndarray, *inputs: ndarray) -> None:
 
 @exercise("lab3", "A masked load", points=2)
 def threshold_kernel(answer: Kernel, seed: int) -> None:
+    def key(z: ndarray, threshold: float) -> Results:
+        yield "right", relu(z - threshold) ** 2
+        yield "values below the threshold are squared too.", (z - threshold) ** 2
+        yield "the square is missing.", relu(z - threshold)
+        yield "the threshold is not subtracted.", relu(z) ** 2
+
     def launch(kernel: Kernel, out: ndarray, z: ndarray, threshold: float) -> None:
         kernel[(1,)](z, out, len(z), threshold, triton.next_power_of_2(len(z)))
 
     whole = Dice(seed).whole
-    check_kernel(
-        answer,
-        right=lambda z, threshold: relu(z - threshold) ** 2,
-        cases=[(whole(n), threshold) for n in (1, 2, 3, 8, 37) for threshold in (0.5, -1.5)],
-        mistakes={
-            "values below the threshold are squared too.": lambda z, t: (z - t) ** 2,
-            "the square is missing.": lambda z, t: relu(z - t),
-            "the threshold is not subtracted.": lambda z, t: relu(z) ** 2,
-        },
-        launch=launch,
-    )
+    cases = [(whole(n), threshold) for n in (1, 2, 3, 8, 37) for threshold in (0.5, -1.5)]
+    check_kernel(answer, key, cases, launch)
 
 
 @exercise("lab3", "Many programs", points=2)
 def gate_kernel(answer: Kernel, seed: int) -> None:
+    def key(g: ndarray, u: ndarray) -> Results:
+        yield "right", relu(g) * u
+        yield "the ReLU is applied to the product.", relu(g * u)
+        yield "the ReLU is applied to `u`.", g * relu(u)
+
     def launch(kernel: Kernel, out: ndarray, g: ndarray, u: ndarray) -> None:
         block = 4 if len(g) < 20 else 16
         kernel[(triton.cdiv(len(g), block),)](g, u, out, len(g), block)
 
     whole = Dice(seed).whole
-    check_kernel(
-        answer,
-        right=lambda g, u: relu(g) * u,
-        cases=[(whole(n), whole(n)) for n in (1, 1, 4, 4, 5, 8, 11, 77)],
-        mistakes={
-            "the ReLU is applied to the product.": lambda g, u: relu(g * u),
-            "the ReLU is applied to `u`.": lambda g, u: g * relu(u),
-        },
-        launch=launch,
-    )
+    cases = [(whole(n), whole(n)) for n in (1, 1, 4, 4, 5, 8, 11, 77)]
+    check_kernel(answer, key, cases, launch)
 
 
 @exercise("lab3", "A loop and a sum", points=3)
 def count_kernel(answer: Kernel, seed: int) -> None:
-    def right(h: ndarray) -> ndarray:
-        return (h != 0).sum(axis=1, dtype=np.int32)
-
     def block(h: ndarray) -> int:
         return 4 if h.shape[1] < 20 else 8
+
+    def key(h: ndarray) -> Results:
+        m = h.shape[1]
+        live = h != 0
+        counts = live.sum(axis=1, dtype=np.int32)
+        yield "right", counts
+        yield "negative values are taken for zeros.", (h > 0).sum(axis=1)
+        passes = np.split(live, range(block(h), m, block(h)), axis=1)
+        yield "only the first BLOCK values are counted.", passes[0].sum(axis=1)
+        yield "only the last pass of the loop counts.", passes[-1].sum(axis=1)
+        yield "every program reads the first token's row.", [counts[0]] * len(h)
+        yield (
+            "the places past the row's end are counted. What does the load give there? Set its "
+            "`other=`.",
+            counts + -m % block(h),
+        )
 
     def launch(kernel: Kernel, out: ndarray, h: ndarray) -> None:
         kernel[(len(h),)](h, out, h.shape[1], block(h))
@@ -78,92 +86,70 @@ def count_kernel(answer: Kernel, seed: int) -> None:
     sizes = [(1, 1), (1, 3), (1, 4), (2, 3), (2, 6), (3, 8), (5, 23)]
     dice = Dice(seed)
     cases = [(dice.whole(n, m) * dice.below(2, n, m),) for n, m in sizes for _ in range(2)]
-    mistakes = {
-        "negative values are taken for zeros.": lambda h: right(relu(h)),
-        "only the first BLOCK values are counted.": lambda h: right(h[:, : block(h)]),
-        "only the last pass of the loop counts.": lambda h: right(
-            h[:, (h.shape[1] - 1) // block(h) * block(h) :]
-        ),
-        "every program reads the first token's row.": lambda h: right(h[[0] * len(h)]),
-        "the places past the row's end are counted. What does the load give there? Set its "
-        "`other=`.": lambda h: right(h) + -h.shape[1] % block(h),
-    }
-    check_kernel(answer, right, cases, mistakes, launch, start=-1)
+    check_kernel(answer, key, cases, launch, start=-1)
 
 
 @exercise("lab3", "A tile of a matrix", points=3)
 def biased_up_kernel(answer: Kernel, seed: int) -> None:
+    def key(x: ndarray, up: ndarray, bias: ndarray) -> Results:
+        yield "right", up @ x + bias
+        yield "the bias is missing.", up @ x
+        yield "the matrix is read as if stored column by column.", x @ up.reshape(len(x), -1) + bias
+
     whole = Dice(seed).whole
-    check_kernel(
-        answer,
-        right=lambda x, up, bias: up @ x + bias,
-        cases=[(whole(d), whole(m, d), whole(m)) for m, d in _TILES],
-        mistakes={
-            "the bias is missing.": lambda x, up, b: up @ x,
-            "the matrix is read as if stored column by column.": lambda x, up, b: (
-                x @ up.reshape(len(x), -1) + b
-            ),
-        },
-        launch=_tiled,
-    )
+    cases = [(whole(d), whole(m, d), whole(m)) for m, d in _TILES]
+    check_kernel(answer, key, cases, _tiled)
 
 
 @exercise("lab3", "A mask made of data", points=3)
 def gated_up_kernel(answer: Kernel, seed: int) -> None:
+    def key(x: ndarray, g: ndarray, up: ndarray) -> Results:
+        u = up @ x
+        yield "right", relu(g) * u
+        yield "an open gate's value is not multiplied in.", (g > 0) * u
+        yield "a negative gate is treated as open.", g * u
+
     whole = Dice(seed).whole
-    check_kernel(
-        answer,
-        right=lambda x, g, up: relu(g) * (up @ x),
-        cases=[(whole(d), whole(m) - 1, whole(m, d)) for m, d in _TILES],
-        mistakes={
-            "an open gate's value is not multiplied in.": lambda x, g, up: (g > 0) * (up @ x),
-            "a negative gate is treated as open.": lambda x, g, up: g * (up @ x),
-        },
-        launch=_tiled,
-        needed=lambda x, g, up: {"up": g > 0},
-    )
+    cases = [(whole(d), whole(m) - 1, whole(m, d)) for m, d in _TILES]
+    check_kernel(answer, key, cases, _tiled, needed=lambda x, g, up: {"up": g > 0})
 
 
 @exercise("lab3", "Programs that share an output", points=3)
 def int8_down_kernel(answer: Kernel, seed: int) -> None:
+    def key(h: ndarray, q: ndarray, scale: ndarray) -> Results:
+        yield "right", (h * scale) @ q
+        yield "the scales are missing.", h @ q
+        yield "rows with a negative activation are skipped.", (relu(h) * scale) @ q
+
     dice = Dice(seed)
     cases = []
     for m, d in _TILES:
         h = dice.whole(m) * (dice.order(m) % 3 == 0)
         cases.append((h, 40 * dice.whole(m, d).astype(np.int8), abs(dice.whole(m)) / 4))
-    check_kernel(
-        answer,
-        right=lambda h, q, scale: (h * scale) @ q,
-        cases=cases,
-        mistakes={
-            "the scales are missing.": lambda h, q, s: h @ q,
-            "rows with a negative activation are skipped.": lambda h, q, s: (relu(h) * s) @ q,
-        },
-        launch=_tiled,
-        start=0,
-        needed=lambda h, q, scale: {"q": h != 0},
-    )
+    check_kernel(answer, key, cases, _tiled, start=0, needed=lambda h, q, scale: {"q": h != 0})
 
 
 @exercise("lab3", "The fused sparse block", points=4)
 def reglu_kernel(answer: Kernel, seed: int) -> None:
+    def key(x: ndarray, gate: ndarray, up: ndarray, rows: ndarray) -> Results:
+        g = gate @ x
+        u = up @ x
+        yield "right", (relu(g) * u) @ rows
+        yield "`gate` and `up` are swapped.", (relu(u) * g) @ rows
+        yield "the gate is squared, but this is ReGLU.", (relu(g) ** 2 * u) @ rows
+        yield (
+            "negative activations are dropped, but a gated block can have them.",
+            (relu(g) * relu(u)) @ rows,
+        )
+
     whole = Dice(seed).whole
     cases = [(whole(d), whole(m, d), whole(m, d), whole(m, d)) for m, d in _TILES]
     cases[-1][1][0] = 0  # a gate of exactly zero is closed
     check_kernel(
         answer,
-        right=lambda x, gate, up, rows: (relu(gate @ x) * (up @ x)) @ rows,
-        cases=cases,
-        mistakes={
-            "`gate` and `up` are swapped.": lambda x, g, u, r: (relu(u @ x) * (g @ x)) @ r,
-            "the gate is squared, but this is ReGLU.": lambda x, g, u, r: (
-                (relu(g @ x) ** 2 * (u @ x)) @ r
-            ),
-            "negative activations are dropped, but a gated block can have them.": (
-                lambda x, g, u, r: (relu(g @ x) * relu(u @ x)) @ r
-            ),
-        },
-        launch=_tiled,
+        key,
+        cases,
+        _tiled,
         start=0,
         needed=lambda x, gate, up, rows: {
             "gate": np.ones(len(gate), bool),
@@ -179,8 +165,11 @@ def packed_down_kernel(answer: Kernel, seed: int) -> None:
         """CHUNK and ROWS."""
         return (8, 4) if 20 < len(h) < 40 else (16, 2)
 
-    def right(h: ndarray, rows: ndarray, threshold: float) -> ndarray:
-        return (h * (abs(h) > threshold)) @ rows
+    def key(h: ndarray, rows: ndarray, threshold: float) -> Results:
+        yield "right", (h * (abs(h) > threshold)) @ rows
+        yield "the threshold is ignored.", h @ rows
+        yield "rows with a negative activation are skipped.", (h * (h > threshold)) @ rows
+        yield "an activation equal to the threshold is kept.", (h * (abs(h) >= threshold)) @ rows
 
     def launch(kernel: Kernel, out: ndarray, h: ndarray, rows: ndarray, threshold: float) -> None:
         m, d = rows.shape
@@ -207,16 +196,10 @@ def packed_down_kernel(answer: Kernel, seed: int) -> None:
     cases = [(whole(m), whole(m, d), t) for m, d in [*_TILES, (37, 5)] for t in (0.5, 2.0)]
     scattered = np.array([0] * 16 + [3, 2, 0, -3, -1] * 5, np.float32)  # none in one chunk
     cases.append((scattered, whole(len(scattered), 13), 2.0))
-    mistakes = {
-        "the threshold is ignored.": lambda h, rows, t: h @ rows,
-        "rows with a negative activation are skipped.": lambda h, rows, t: right(relu(h), rows, t),
-        "an activation equal to the threshold is kept.": lambda h, rows, t: right(h, rows, t - 0.1),
-    }
     check_kernel(
         answer,
-        right,
+        key,
         cases,
-        mistakes,
         launch,
         start=0,
         needed=lambda h, rows, threshold: {"rows": abs(h) > threshold},

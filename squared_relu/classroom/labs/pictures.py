@@ -27,6 +27,7 @@ class Attempt:
 
     inputs: dict[str, Any]
     out: ndarray
+    expected: ndarray
     record: Trace
     live: dict[str, ndarray]  # for each matrix that has rows to skip, those that it may read
 
