@@ -39,11 +39,7 @@ class DType:
         self.kind, traits = _KINDS[self.numpy.kind]
         self.traits = f"{name} {traits}"
         self.signed = self.numpy.kind in "if"
-        self.rank = (
-            self.kind,
-            self.primitive_bitwidth,
-            name,
-        )  # of two types, their sum takes the higher
+        self.rank = self.kind, self.primitive_bitwidth, name  # a sum has the type of higher rank
         self.element_ty = self.scalar = self
         DTYPES[name] = DTYPES[alias or name] = self
 
@@ -158,25 +154,24 @@ def from_bits(array: ndarray, dtype: DType) -> ndarray:
     return array.view(dtype.numpy)
 
 
-@functools.cache
-def _common_type(a: DType, b: DType, weak_a: bool, weak_b: bool, dividing: bool) -> DType:
-    if POINTER in (a.kind, b.kind):
-        raise KernelError("a pointer is an address, not a value; read it with tl.load")
-    low, high = (a, b) if a.rank < b.rank else (b, a)
-    number, block = (a, b) if weak_a else (b, a)
-    if weak_a != weak_b and number.kind <= block.kind:
-        high = block
-    elif high is bfloat16 and low is not bfloat16:
-        high = float32
-    elif dividing and high.kind != FLOAT and a.signed != b.signed:
-        raise KernelError(f"cannot divide {a} by {b}: cast both to signed, or both to unsigned")
-    return float32 if dividing and high in (float16, bfloat16) else high
-
-
 def promote(a: Operand, b: Operand, dividing: bool = False) -> tuple[Block, Block]:
     """Both operands in their common type. A Python number yields to a block of its own kind."""
-    x, y = as_block(a), as_block(b)
-    dtype = _common_type(x.dtype, y.dtype, x is not a, y is not b, dividing)
+    first, second = as_block(a), as_block(b)
+    x, y = first.dtype, second.dtype
+    if POINTER in (x.kind, y.kind):
+        raise KernelError("a pointer is an address, not a value; read it with tl.load")
+    if x is y and not dividing:  # the usual case
+        return first, second
+    dtype = x if x.rank > y.rank else y
+    of_blocks = [operand.dtype for operand in (a, b) if isinstance(operand, Block)]
+    if len(of_blocks) == 1 and of_blocks[0].kind == dtype.kind:
+        dtype = of_blocks[0]
+    elif dtype is bfloat16 and x is not y:
+        dtype = float32
+    elif dividing and dtype.kind != FLOAT and x.signed != y.signed:
+        raise KernelError(f"cannot divide {x} by {y}: cast both to signed, or both to unsigned")
+    if dividing and dtype in (float16, bfloat16):
+        dtype = float32
     return as_block(a, dtype), as_block(b, dtype)
 
 
