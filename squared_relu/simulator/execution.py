@@ -170,8 +170,13 @@ class _Scope(dict):
                 if trace.steps > trace.max_steps:
                     raise OutOfSteps("the kernel ran too long; does every loop end?")
             match statement:
-                case ast.AnnAssign(ast.Name(name), _, value):  # only a tl.constexpr is left so
-                    self.update({name: self.evaluate(value)})
+                case ast.AnnAssign(ast.Name(name), kind, value):
+                    if "constexpr" in ast.unparse(kind):
+                        self.update({name: self.evaluate(value)})
+                    else:
+                        self[name] = self.evaluate(value)
+                case ast.Assert(test, message):
+                    language.device_assert(self.evaluate(test), self.evaluate(message) or "")
                 case ast.Return(value):
                     self.update({"return": self.evaluate(value)})
                 case ast.If(test, body, orelse):

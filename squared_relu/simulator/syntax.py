@@ -61,38 +61,32 @@ def assigned(*body: ast.stmt) -> set[str]:
 
 @functools.lru_cache(4096)
 def compiled(node: ast.stmt | ast.expr) -> CodeType:
+    ast.fix_missing_locations(node)
     if isinstance(node, ast.stmt):
         return compile(ast.Module([node], []), "<kernel>", "exec")
     return compile(ast.Expression(node), "<kernel>", "eval")
 
 
 class Rewriter(ast.NodeTransformer):
-    """Refuses what the compiler does, and turns what Python would get wrong into `BUILTINS`."""
+    """Refuses what the compiler does, and turns the operators that differ into `BUILTINS`."""
 
     def visit(self, node: ast.AST) -> Any:
         program = running()
         program.line = getattr(node, "lineno", program.line)
         if problem := _problem(node):
             raise KernelError(problem)
-        new: ast.AST
         match self.generic_visit(node):
-            case ast.AnnAssign(target, kind, value) if "constexpr" not in ast.unparse(kind):
-                new = ast.Assign([target], value or ast.Constant(None))
-            case ast.Assert(test, message):
-                new = ast.Expr(_call("assert", test, message or ast.Constant("")))
             case ast.BoolOp(op, values):
-                new = _call(type(op).__name__.lower(), *map(_later, values))
+                return _call(type(op).__name__.lower(), *map(_later, values))
             case ast.UnaryOp(ast.Not(), operand):
-                new = _call("not", operand)
+                return _call("not", operand)
             case ast.IfExp(test, body, orelse):
-                new = _call("if", test, _later(body), _later(orelse))
+                return _call("if", test, _later(body), _later(orelse))
             case ast.Attribute(constant, "value"):
-                new = _call(".value", constant)
+                return _call(".value", constant)
             case ast.List(items, context):
-                new = ast.Tuple(items, context)
-            case _:
-                return node
-        return ast.fix_missing_locations(ast.copy_location(new, node))
+                return ast.Tuple(items, context)
+        return node
 
 
 def _call(name: str, *operands: ast.expr) -> ast.expr:
@@ -133,7 +127,6 @@ BUILTINS = {
     "not": lambda x: ~as_mask(x) if isinstance(x, Block) else not x,
     "if": _if,
     ".value": lambda x: getattr(x, "value", x),  # a constexpr is its own value
-    "assert": language.device_assert,
     "range": language.range,
     "print": language.device_print,
     "min": partial(_either, min, language.minimum),
