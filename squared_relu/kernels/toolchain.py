@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 
-from ..simulator.launching import keywords
 from . import gpu
 from .portable import Kernel, real
 
@@ -66,7 +65,7 @@ def compile_for(target: str, kernel: Kernel, /, *args: object, **kwargs: object)
     from triton.runtime.jit import create_function_from_signature
 
     if kernel.configs:
-        kwargs = keywords(kernel.configs[0]) | kwargs
+        kwargs = kernel.configs[0].all_kwargs() | kwargs
     # These are the steps of Triton's own launch, which would ask a driver for the target.
     gpu_target = GPUTarget(*TARGETS[target])
     backend = real.compiler.make_backend(gpu_target)

@@ -21,7 +21,7 @@ from .tracing import TRACE, Trace
 
 # The keywords that a launch takes for the compiler, and those that the decorators take.
 _OPTIONS = """num_warps num_stages num_ctas maxnreg enable_fp_fusion launch_pdl debug waves_per_eu
-    matrix_instr_nonkdim kpack"""
+    matrix_instr_nonkdim kpack ir_override"""
 KEYWORDS = {
     "jit": "do_not_specialize do_not_specialize_on_alignment debug noinline repr launch_metadata",
     "autotune": "reset_to_zero restore_value pre_hook post_hook prune_configs_by warmup rep "
@@ -40,10 +40,9 @@ class Config:
     maxnreg: int | None = None
     pre_hook: Callable | None = None
 
-
-def keywords(config: Config) -> Names:
-    """What a configuration, ours or the real Triton's, adds to a launch."""
-    return config.kwargs | {k: v for k, v in vars(config).items() if v and k in _OPTIONS.split()}
+    def all_kwargs(self) -> Names:
+        """What this adds to a launch."""
+        return self.kwargs | {k: v for k, v in vars(self).items() if v and k in _OPTIONS.split()}
 
 
 class Kernel(Function):
@@ -94,7 +93,7 @@ class Kernel(Function):
         has_choice = len(self.configs) > 1
         prune = (self.options.get("prune_configs_by") or {}).get("early_config_prune")
         config, *_ = prune(self.configs, placed, **kwargs) if prune and has_choice else self.configs
-        chosen = keywords(config)
+        chosen = config.all_kwargs()
         for name in given.keys() & chosen:
             if not self.launch_decides:
                 raise KernelError(f"autotune sets {name}, so the launch cannot")
