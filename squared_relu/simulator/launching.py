@@ -15,7 +15,7 @@ from typing import Any
 
 from . import language
 from .execution import Function, Names
-from .memory import is_tensor
+from .memory import Memory, is_tensor
 from .program import KernelError
 from .tracing import TRACE, Trace
 
@@ -107,8 +107,7 @@ class Kernel(Function):
                 hook(given | chosen, reset_only=True)
             else:
                 for name in self.options.get("reset_to_zero") or ():
-                    output = given[name].detach() if is_tensor(given[name]) else given[name]
-                    output[...] = 0
+                    Memory(name, given[name]).array.fill(0)
         if config.pre_hook:
             config.pre_hook(given | chosen)
         return chosen

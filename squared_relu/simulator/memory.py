@@ -24,7 +24,7 @@ class Access:
     argument: str
     offsets: ndarray  # in elements from the argument's start, where the mask was true
     itemsize: int
-    size: int = 0  # the pointers in the block, whether their mask was true or not
+    size: int  # the pointers in the block, whether their mask was true or not
 
     @property
     def bytes(self) -> int:
@@ -62,7 +62,7 @@ class Memory(DType):
         self.argument = argument
         self.element_ty = dtype
         self.accesses: list[Access] = []
-        self.shape = array.shape
+        self.array = array
         self.strides = tuple(stride // array.itemsize for stride in array.strides)
         start, end = byte_bounds(array)
         self.flat = as_strided(array, [(end - start) // array.itemsize], [array.itemsize])
@@ -73,7 +73,7 @@ class Memory(DType):
 
     def shaped(self, flat: ndarray) -> ndarray:
         """A view of an array as long as `self.flat`, with the argument's shape and strides."""
-        return as_strided(flat, self.shape, [step * flat.itemsize for step in self.strides])
+        return as_strided(flat, self.array.shape, [step * flat.itemsize for step in self.strides])
 
     def bounds_error(self, kind: str, offsets: ndarray) -> OutOfBounds | None:
         outside = offsets.view(np.uint64) >= len(self.flat)  # a negative offset is huge, unsigned
@@ -81,9 +81,9 @@ class Memory(DType):
             outside = self.gaps[offsets]
         if not outside.any():
             return None
-        view = f", as a view with shape {self.shape} and strides {self.strides}"
+        view = f", as a view with shape {self.array.shape} and strides {self.strides}"
         return OutOfBounds(
-            f"tl.{kind} is out of bounds: {self.name} has {self.shaped(self.flat).size} elements"
+            f"tl.{kind} is out of bounds: {self.name} has {self.array.size} elements"
             f"{'' if self.gaps is None else view}, and offset {offsets[outside][0]} is outside it "
             f"({outside.sum()} of {len(offsets)} offsets are).\n"
             "Check the offsets, and mask those past the edge"
