@@ -251,12 +251,9 @@ class _Module:
 def _global(name: str, value: object) -> object:
     ours = _ours(value)
     has_twin = ours is not value and not isinstance(value, tuple | list)
-    if (
-        has_twin
-        or ours is language
-        or isinstance(ours, DType)
-        or ours is vars(language).get(name, ...)
-    ):
+    if has_twin or ours is language:
+        return ours
+    if isinstance(ours, DType) or ours is vars(language).get(name, ...):  # imported from tl
         return ours
     if isinstance(value, type):
         raise KernelError(f"a class, such as {name}, is outside the simulator")

@@ -548,9 +548,8 @@ for _name in f"{_MATH} {_METHODS}".split():
     setattr(Block, _name, partialmethod(globals()[_name]))
 Block.T = property(trans)  # type: ignore[attr-defined]
 math = SimpleNamespace(fma=fma, **{name: globals()[name] for name in _MATH.split()})
-_libdevice = SimpleNamespace(**vars(math))
-for _name in _LIBDEVICE.split():
-    setattr(_libdevice, _name, partial(_exact, getattr(np, _name)))
+_only_in_libdevice = {name: partial(_exact, getattr(np, name)) for name in _LIBDEVICE.split()}
+_libdevice = SimpleNamespace(**vars(math), **_only_in_libdevice)
 _cuda = SimpleNamespace(
     libdevice=_libdevice, gdc_wait=debug_barrier, gdc_launch_dependents=debug_barrier
 )

@@ -185,14 +185,7 @@ def causes_of(*operands: Block) -> ndarray:
 
 
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
-_FOR_INTEGERS = (
-    "floor_divide",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "left_shift",
-    "right_shift",
-)
+_FOR_FLOATS = "add", "subtract", "multiply", "divide", "remainder"
 # An integer operand with this value settles the result, even where the other is undefined.
 _SETTLES = {"multiply": 0, "bitwise_and": 0, "bitwise_or": -1}
 
@@ -256,30 +249,12 @@ class Block(NDArrayOperatorsMixin):
             return Block(ufunc(a.array, b.array), int1, causes_of(a, b))
 
         a, b = promote(left, right, dividing=name in ("divide", "floor_divide", "remainder"))
-        x, y = a.array, b.array
-        causes = causes_of(a, b)
-        if a.dtype.kind == FLOAT:
-            if name in _FOR_INTEGERS:
-                raise KernelError(f"//, &, |, ^ and shifts need integers or masks, not {a.dtype}")
-            return Block(_remainder(x, y) if name == "remainder" else ufunc(x, y), a.dtype, causes)
-
-        if causes is not DEFINED and name in _SETTLES:
-            settling = cast(_SETTLES[name], a.dtype).array
-            for z in a, b:
-                causes = np.where((z.array == settling) & (z.causes == 0), 0, causes)
-        match name:
-            case "divide":
-                return a.to(float32) / b.to(float32)
-            case "floor_divide" | "remainder":  # towards 0, as in C
-                rest = np.fmod(x, y)
-                result = Block(rest if name == "remainder" else (x - rest) // y, a.dtype, causes)
-                return result.undefine(y == 0, "an integer was divided by zero")
-            case "left_shift" | "right_shift":  # promotion does not change the kind of shift
-                x = x.astype(f"{'i' if self.dtype.signed else 'u'}{x.itemsize}")
-                y = y.astype(np.uint32)  # a GPU reads only 32 bits of the count
-            case "add" | "subtract" if a.dtype is int1:  # in one bit, true + true is 0
-                ufunc = np.bitwise_xor
-        return Block(ufunc(x, y), a.dtype, causes)
+        if a.dtype.kind != FLOAT:
+            return _of_integers(ufunc, a, b, signed_shift=self.dtype.signed)
+        if name not in _FOR_FLOATS:
+            raise KernelError(f"//, &, |, ^ and shifts need integers or masks, not {a.dtype}")
+        operate = _remainder if name == "remainder" else ufunc
+        return Block(operate(a.array, b.array), a.dtype, causes_of(a, b))
 
     def __neg__(self) -> Block:
         return Block(0, self.dtype) - self
@@ -314,6 +289,30 @@ class Block(NDArrayOperatorsMixin):
 
 
 Operand = Block | float  # which takes in int and bool
+
+
+def _of_integers(ufunc: np.ufunc, a: Block, b: Block, signed_shift: bool) -> Block:
+    """An operator's result for two blocks of one integer type."""
+    name = ufunc.__name__
+    x, y = a.array, b.array
+    causes = causes_of(a, b)
+    if causes is not DEFINED and name in _SETTLES:
+        settling = cast(_SETTLES[name], a.dtype).array
+        for z in a, b:
+            causes = np.where((z.array == settling) & (z.causes == 0), 0, causes)
+    match name:
+        case "divide":
+            return a.to(float32) / b.to(float32)
+        case "floor_divide" | "remainder":  # towards 0, as in C
+            rest = np.fmod(x, y)
+            result = Block(rest if name == "remainder" else (x - rest) // y, a.dtype, causes)
+            return result.undefine(y == 0, "an integer was divided by zero")
+        case "left_shift" | "right_shift":  # promotion does not change the kind of shift
+            x = x.astype(f"{'i' if signed_shift else 'u'}{x.itemsize}")
+            y = y.astype(np.uint32)  # a GPU reads only 32 bits of the count
+        case "add" | "subtract" if a.dtype is int1:  # in one bit, true + true is 0
+            ufunc = np.bitwise_xor
+    return Block(ufunc(x, y), a.dtype, causes)
 
 
 def _remainder(a: ndarray, b: ndarray) -> ndarray:
