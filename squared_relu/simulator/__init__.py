@@ -26,6 +26,7 @@ integers. A value that the kernel masks away, or replaces with `tl.where`, gets 
 - The last digits can differ, since a GPU sums in another order, fuses multiplications with
   additions, and approximates division and functions such as `tl.exp`. `libdevice` keeps the
   float32 values below 2⁻¹²⁶, which a GPU may take for zero.
+- `tl.atomic_max` and `tl.atomic_min` rank every NaN above infinity, whatever its sign bit.
 - `tl.dot` keeps all of float32 unless it is asked for TF32, which is NVIDIA's default.
 - `autotune` times nothing, and takes the first configuration.
 - Hints about speed, such as `num_warps` and `eviction_policy`, have no effect.

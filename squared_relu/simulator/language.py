@@ -219,56 +219,6 @@ def store(
     pointer.dtype.write(offsets, new.array[on])
 
 
-def _atomic(
-    kind: str, combine: Callable, pointer: Pointer, val: Operand, mask: object = None,
-    sem: str = "", scope: str = "",
-) -> Block:  # fmt: skip
-    offsets, on, value = _access(kind, pointer, as_mask(mask), val)
-    memory = pointer.dtype
-    if memory.flat.itemsize < 4 and (kind, value.dtype.kind) != ("atomic_add", FLOAT):
-        raise KernelError(f"tl.{kind} does not support {value.dtype}")
-    numbers = value.array[on]
-    distinct = np.all(np.diff(offsets) > 0)  # or else the lanes take turns
-    for lanes in [...] if distinct else np.ndindex(offsets.shape):
-        old = Block(memory.read(offsets[lanes]), value.dtype)
-        memory.write(offsets[lanes], combine(old, Block(numbers[lanes], value.dtype)).array)
-        numbers[lanes] = old.array
-    value.array[on] = numbers
-    value.causes = DEFINED
-    return value.undefine(~on, f"tl.{kind} returned it where its mask was false")
-
-
-def _above(a: Block, b: Block) -> Block:
-    """a > b, as an atomic operation sees it: by sign and bits, so that NaN is past infinity."""
-    if a.dtype.kind != FLOAT:
-        return a > b
-    x, y = (z.array.view(f"i{z.array.itemsize}") for z in (a, b))
-    return Block((x > y) ^ ((x < 0) & (y < 0)), int1)
-
-
-def _flushed(x: Block) -> Block:
-    """A GPU's atomic addition, and most of its functions, take a float32 below 2⁻¹²⁶ for zero."""
-    return x * (abs(x) >= 2**-126) if x.dtype is float32 else x
-
-
-atomic_add = partial(_atomic, "atomic_add", lambda a, b: _flushed(_flushed(a) + _flushed(b)))
-atomic_max = partial(_atomic, "atomic_max", lambda a, b: where(_above(a, b), a, b))
-atomic_min = partial(_atomic, "atomic_min", lambda a, b: where(_above(a, b), b, a))
-atomic_and = partial(_atomic, "atomic_and", operator.and_)
-atomic_or = partial(_atomic, "atomic_or", operator.or_)
-atomic_xor = partial(_atomic, "atomic_xor", operator.xor)
-atomic_xchg = partial(_atomic, "atomic_xchg", lambda a, b: b)
-
-
-def atomic_cas(
-    pointer: Pointer, cmp: Operand, val: Operand, sem: str = "", scope: str = ""
-) -> Block:
-    if pointer.shape or as_block(cmp).dtype.kind == FLOAT:
-        raise KernelError("tl.atomic_cas on anything but one integer is outside the simulator")
-    expected = cast(cmp, pointer.dtype.element_ty)
-    return _atomic("atomic_cas", lambda a, b: where(a == expected, b, a), pointer, val)
-
-
 # Making and shaping blocks
 
 
@@ -319,7 +269,7 @@ def flip(x: Block, dim: int | None = None) -> Block:
 
 
 def join(a: Block, b: Block) -> Block:
-    return _select(arange(0, 2) == 0, a.moved(np.expand_dims, -1), b.moved(np.expand_dims, -1))
+    return _select(arange(0, 2) == 0, expand_dims(a, -1), expand_dims(b, -1))
 
 
 def split(a: Block) -> tuple[Block, Block]:
@@ -386,6 +336,11 @@ def _exact(function: Callable, x: Operand) -> Block:
     return Block(function(x.array), x.dtype, x.causes)
 
 
+def _flushed(x: Block) -> Block:
+    """A GPU's atomic addition, and most of its functions, take a float32 below 2⁻¹²⁶ for zero."""
+    return x * (abs(x) >= 2**-126) if x.dtype is float32 else x
+
+
 def _quick(function: Callable, x: Operand) -> Block:
     return _flushed(_exact(function, _flushed(as_block(x))))
 
@@ -420,6 +375,47 @@ def fma(x: Operand, y: Operand, z: Operand) -> Block:
 
 def cdiv(x: Operand, div: Operand) -> Operand:
     return (x + (div - 1)) // div
+
+
+# Atomic operations
+
+
+def _atomic(
+    kind: str, combine: Callable, pointer: Pointer, val: Operand, mask: object = None,
+    sem: str = "", scope: str = "",
+) -> Block:  # fmt: skip
+    offsets, on, value = _access(kind, pointer, as_mask(mask), val)
+    memory = pointer.dtype
+    if memory.flat.itemsize < 4 and (kind, value.dtype.kind) != ("atomic_add", FLOAT):
+        raise KernelError(f"tl.{kind} does not support {value.dtype}")
+    numbers = value.array[on]
+    distinct = np.all(np.diff(offsets) > 0)  # or else the lanes take turns
+    for lanes in [...] if distinct else np.ndindex(offsets.shape):
+        old = Block(memory.read(offsets[lanes]), value.dtype)
+        memory.write(offsets[lanes], combine(old, Block(numbers[lanes], value.dtype)).array)
+        numbers[lanes] = old.array
+    value.array[on] = numbers
+    value.causes = DEFINED
+    return value.undefine(~on, f"tl.{kind} returned it where its mask was false")
+
+
+atomic_add = partial(_atomic, "atomic_add", lambda a, b: _flushed(_flushed(a) + _flushed(b)))
+# A GPU ranks floats by their bits, and the NaN that it computes lies past infinity.
+atomic_max = partial(_atomic, "atomic_max", partial(maximum, propagate_nan=PropagateNan.ALL))
+atomic_min = partial(_atomic, "atomic_min", minimum)
+atomic_and = partial(_atomic, "atomic_and", operator.and_)
+atomic_or = partial(_atomic, "atomic_or", operator.or_)
+atomic_xor = partial(_atomic, "atomic_xor", operator.xor)
+atomic_xchg = partial(_atomic, "atomic_xchg", lambda a, b: b)
+
+
+def atomic_cas(
+    pointer: Pointer, cmp: Operand, val: Operand, sem: str = "", scope: str = ""
+) -> Block:
+    if pointer.shape or as_block(cmp).dtype.kind == FLOAT:
+        raise KernelError("tl.atomic_cas on anything but one integer is outside the simulator")
+    expected = cast(cmp, pointer.dtype.element_ty)
+    return _atomic("atomic_cas", lambda a, b: where(a == expected, b, a), pointer, val)
 
 
 # Reductions and scans. Like a GPU's, they work in rounds, and round each step to the block's type.

@@ -97,6 +97,8 @@ COMPILED_ONLY = {
     "y = (x > 0) + (x > 1)": [0, 0, 0, 1, 1, 0, 0, 0],
     "b = x.to(tl.bfloat16)\ny = b * b + b": [42, 0.75, 0, 0.3125, 2, 6, 12, 90624],
     "y = tl.atomic_xchg(x_ptr + i, 1.0) + tl.load(x_ptr + i)": each(lambda x: x + 1),
+    "tl.atomic_max(out_ptr + i, x / x)\ny = tl.load(out_ptr + i)": [1, 1, NAN, *[1] * 5],
+    "tl.atomic_min(out_ptr + i, x / x - 2)\ny = tl.load(out_ptr + i)": [-1, -1, 0, *[-1] * 5],
     "y = (x > 0) and (i < 6) or (i == 0)": [1, 0, 0, 1, 1, 1, 0, 0],
     "y = not (x > 0)": [1, 1, 1, 0, 0, 0, 0, 0],
     "y = tl.ceil(tl.full((N,), 1e-40, tl.float32))": [0] * 8,
