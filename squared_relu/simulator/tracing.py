@@ -32,8 +32,11 @@ class Trace:
 
     def accesses(self, argument: object = None) -> list[Access]:
         """The accesses to one argument, or to all, in the order in which they ran."""
-        holders = self.launches if argument is None else self._memories(argument)
-        return [access for holder in holders for access in holder.accesses]
+        accesses = [access for launch in self.launches for access in launch.accesses]
+        if argument is None:
+            return accesses
+        own = {id(access) for memory in self._memories(argument) for access in memory.accesses}
+        return [access for access in accesses if id(access) in own]
 
     def bytes_read(self, argument: object = None) -> int:
         """The bytes that loads fetched from one argument, or from all."""

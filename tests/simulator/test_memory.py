@@ -67,6 +67,13 @@ def test_the_trace_has_each_access_of_each_program():
             t.bytes_read(stranger)
 
 
+def test_a_tensor_given_twice_has_its_accesses_in_order():
+    x = torch.zeros(8)
+    with trace() as t:
+        copy[(2,)](x, x, 8, 1, 4)
+    assert [access.kind for access in t.accesses(x)] == ["load", "store"] * 2
+
+
 def test_an_address_repeated_in_one_load_counts_once():
     with trace() as t:
         copy[(2,)](torch.zeros(1), torch.zeros(8), 8, 0, 4)
