@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import zip_longest
 from statistics import NormalDist
 from typing import Any
 
@@ -41,20 +40,18 @@ class Bench:
             raise InputError(f"dim and hidden must be at least 1, not {dim} and {hidden}")
         self.dim = dim
         self.hidden = hidden
-        self.dtype = dtype
-        self.device = torch.device(device)
-        copy_bytes = self.MATRICES * dim * hidden * dtype.itemsize
+        copy_size = self.MATRICES * dim * hidden
+        copy_bytes = copy_size * dtype.itemsize
         self.copies = min(max(2, math.ceil(pool_bytes / copy_bytes)), MOST_COPIES)
-        count = self.MATRICES * self.copies
         # With room for the peers' work, or for the blocks' transposed copies and screens.
-        needed = max(self.copies + 1, count) * copy_bytes
+        needed = max(self.copies + 1, self.MATRICES * self.copies) * copy_bytes
         machine.check_memory(f"timing {dim} × {hidden}", needed, device)
 
         # Gaussian weights of variance 1 / dim. A long run of them repeats, which is far quicker.
         run = torch.randn(1_000_003, generator=workloads.seeded()) / dim**0.5
-        size = count * hidden * dim
+        size = self.copies * copy_size
         pool = run.to(device, dtype).repeat(size // len(run) + 1)
-        self.matrices = list(pool[:size].view(count, hidden, dim))
+        self.weights = pool[:size].view(self.copies, self.MATRICES, hidden, dim)
 
 
 class DownBench(Bench):
@@ -73,17 +70,17 @@ class DownBench(Bench):
         """Check the kernel, then time it. `h` is (samples, tokens, hidden), one sample a call."""
         if h.ndim != 3 or h.shape[2] != self.hidden or not h.numel():
             raise ValueError(f"h must be (samples, tokens, {self.hidden}), not {tuple(h.shape)}")
-        h = h.detach().to(self.device, self.dtype).contiguous()
+        h = h.detach().to(self.weights).contiguous()
         backend = _backend(backend, h)
         samples = list(h)
         return _compare(
             "down",
             backend,
             ours=lambda h, rows: sparse_down(h, rows, backend=backend),
-            dense=peers.dense_down(self.dtype, self.device),
+            dense=peers.dense_down(h.dtype, h.device),
             others=(peers.SPARSE_DOWN if sparse_peers else {}) | (others or {}),
-            problems=[(samples, rows) for rows in self.matrices],
-            expected=workloads.product64(h[0], self.matrices[0]),
+            problems=[(samples, rows) for rows in self.weights[:, 0]],
+            expected=workloads.product64(h[0], self.weights[0, 0]),
             h=h,
             timer=partial(timer, rounds=rounds),
         )
@@ -94,19 +91,23 @@ class BlockBench(Bench):
 
     MATRICES = 2
 
-    def measure(self, zeros: float, tokens: int = 1, **options: Any) -> Comparison:
+    def measure(
+        self, zeros: float, tokens: int = 1, *, activation: str = "relu2", **options: Any
+    ) -> Comparison:
         """Time the blocks at about this share of zeros. The options are `measure_blocks`'s."""
-        paired = 2 * self.copies  # ups and downs alternate, and any gates follow them
-        ups = [_linear(rows) for rows in self.matrices[:paired:2]]
-        downs = [_linear(rows.view(self.dim, -1)) for rows in self.matrices[1:paired:2]]
-        gates = [_linear(rows) for rows in self.matrices[paired:]]
         shift = -NormalDist().inv_cdf(min(max(zeros, 1e-9), 1 - 1e-9))
-        for first in gates or ups:
-            first.bias = nn.Parameter(first.weight.new_full((self.hidden,), shift))
+        blocks = []
+        for matrices in self.weights:
+            up = _linear(matrices[0])
+            down = _linear(matrices[1].view(self.dim, self.hidden))
+            gate = _linear(matrices[2]) if len(matrices) == 3 else None
+            block = peers.Block(up, down, gate, activation)
+            block.first.bias = nn.Parameter(matrices.new_full((self.hidden,), shift))
+            blocks.append(block)
         samples = 16 if tokens <= 8 else 2
         x = torch.randn(samples, tokens, self.dim, generator=workloads.seeded())
-        x = nn.functional.rms_norm(x, [self.dim]).to(self.device, self.dtype)
-        return measure_blocks(list(zip(ups, downs, strict=True)), [x], gates=gates, **options)
+        x = nn.functional.rms_norm(x, [self.dim]).to(self.weights)
+        return measure_blocks(blocks, [x], **options)
 
 
 class GatedBench(BlockBench):
@@ -123,11 +124,9 @@ def _linear(weight: Tensor) -> nn.Linear:
 
 @torch.no_grad()
 def measure_blocks(
-    linears: Sequence[tuple[nn.Linear, nn.Linear]],
+    blocks: list[peers.Block],
     inputs: Sequence[Tensor],
     *,
-    gates: Sequence[nn.Linear] = (),
-    activation: str = "relu2",
     screen: bool = False,
     backend: str | None = None,
     compiled: bool = False,
@@ -137,16 +136,12 @@ def measure_blocks(
 ) -> Comparison:
     """Check, then time, blocks of one shape in turn.
 
-    Each of `linears` is an up and a down, and gated blocks have one of `gates` each. `inputs` has
-    a tensor of (samples, tokens, dim) for each block, or one for all. `compiled` adds
+    `inputs` has a tensor of (samples, tokens, dim) for each block, or one for all. `compiled` adds
     `torch.compile` where it works, and `others` adds contenders of the caller's, as functions of
     an input and its block's number.
     """
     example = inputs[0][0]
     backend = _backend(backend, example)
-    blocks = [
-        peers.Block(up, down, gate, activation) for (up, down), gate in zip_longest(linears, gates)
-    ]
     sparse, problems = [], []
     for number, block in enumerate(blocks):
         samples = list(inputs[number % len(inputs)])
@@ -154,7 +149,7 @@ def measure_blocks(
             block.up,
             deepcopy(block.down),  # converting stores it by column, which could slow the peers
             gate=block.gate,
-            activation=activation,
+            activation=block.activation,
             screen=screen,
             backend=backend,
         )
@@ -169,7 +164,7 @@ def measure_blocks(
         bounds = [upper_bound(x, make_screen(first.weight, first.bias)) for first, x in firsts]
         part, passed = "screened", 1 - _unused_share(~(torch.cat(bounds) <= 0))
     return _compare(
-        f"gated {part}" if gates else part,
+        f"gated {part}" if blocks[0].gate else part,
         backend,
         ours=lambda x, number: sparse[number](x),
         dense=peers.dense_blocks(blocks, example, compiled),

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     dtype: torch.dtype = F32
     zeros: float = 0.9
     tokens: int = 1
-    backend: str = "numba"  # on a GPU, Triton takes its place
+    backend: str | None = None  # by default, Numba on a CPU and Triton on a GPU
     compiled: bool = False  # whether torch.compile is among the peers
 
 
@@ -86,8 +86,7 @@ class Runner:
 
     def measure(self, case: Case, rounds: int = 5, timer: Timer = race) -> Comparison:
         bench = self.bench(case)
-        backend = None if case.backend == "numba" else case.backend
-        measure = partial(bench.measure, backend=backend, rounds=rounds, timer=timer)
+        measure = partial(bench.measure, backend=case.backend, rounds=rounds, timer=timer)
         if case.part != "down":
             screen = "screened" in case.part
             return measure(case.zeros, case.tokens, screen=screen, compiled=case.compiled)

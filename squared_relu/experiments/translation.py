@@ -19,6 +19,7 @@ from torch.ao import quantization
 from .. import pretrained, records
 from ..bench.benches import measure_blocks
 from ..bench.decoding import STEPS
+from ..bench.peers import Block
 from ..bench.timing import race
 from ..convert import sparsify
 from ..decoder import Decoder
@@ -112,9 +113,8 @@ def time_blocks(screen: bool) -> Results:
             errors.append((rounded - y).norm() / y.norm())
         found["int8_error"] = fmean(errors)
     comparison = measure_blocks(
-        blocks,
+        [Block(up, down, None, "relu") for up, down in blocks],
         samples * 4,
-        activation="relu",
         screen=screen,
         backend="auto",
         others=others,

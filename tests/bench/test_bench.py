@@ -95,7 +95,9 @@ def test_every_peer_computes_the_product(tokens):
 
 def test_the_dense_peers_keep_their_down_weight_row_by_row():
     up, down = nn.Linear(24, 40), nn.Linear(40, 24)
-    benches.measure_blocks([(up, down)], [torch.randn(2, 1, 24)], rounds=1)
+    benches.measure_blocks(
+        [peers.Block(up, down, None, "relu2")], [torch.randn(2, 1, 24)], rounds=1
+    )
     assert down.weight.is_contiguous()
 
 
