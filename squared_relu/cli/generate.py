@@ -40,13 +40,23 @@ def run(args: argparse.Namespace) -> None:
     if any("\ud800" <= letter <= "\udfff" for letter in args.prompt):
         raise InputError("the prompt is not text in this terminal's encoding")
 
+    import torch
+
     from ..decoder import Decoder
     from ..decoder.settings import UnsupportedDefault
     from ..gpt import checkpoint
 
+    if not checkpoint.is_ours(args.model):
+        model, ids, printer = _pretrained(args)
+    elif args.chat:
+        raise InputError(f"{args.model} has no chat template; leave out --chat")
+    else:
+        model = checkpoint.load(args.model)
+        ids = torch.tensor([list(args.prompt.encode())])
+        printer = BytePrinter()
+
     given = {"temperature": args.temperature, "top_k": args.top_k, "seed": args.seed}
     settings = {name: value for name, value in given.items() if value is not None}
-    model, ids, printer = (_ours if checkpoint.is_ours(args.model) else _pretrained)(args, settings)
     mask = ids.new_ones(ids.shape)
     zeros = []
     try:
@@ -88,19 +98,8 @@ class BytePrinter:
         print(self._utf8.decode(b"", final=True))
 
 
-def _ours(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[Any, Tensor, Any]:
-    """The model, the prompt's tokens, and what prints tokens."""
-    import torch
-
-    from ..gpt import load
-
-    if args.chat:
-        raise InputError(f"{args.model} has no chat template; leave out --chat")
-    return load(args.model), torch.tensor([list(args.prompt.encode())]), BytePrinter()
-
-
-def _pretrained(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[Any, Tensor, Any]:
-    """The same for a Hugging Face model. The ends of a chat's turn are added to `settings`."""
+def _pretrained(args: argparse.Namespace) -> tuple[Any, Tensor, Any]:
+    """A Hugging Face model, set up as the flags ask, the prompt's tokens, and their printer."""
     import numpy as np
 
     from .. import pretrained
@@ -123,7 +122,7 @@ def _pretrained(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[Any
             raise InputError(f"{args.model} has no chat template; leave out --chat")
         prompt, turn_ends = _chat(tokenizer, prompt)
         own = model.generation_config.eos_token_id
-        settings["eos_token_id"] = [*turn_ends, *np.ravel([] if own is None else own)]
+        model.generation_config.eos_token_id = [*turn_ends, *np.ravel([] if own is None else own)]
     inputs = tokenizer(prompt, return_tensors="pt", add_special_tokens=not args.chat, verbose=False)
     return model, inputs.input_ids, transformers.TextStreamer(tokenizer, skip_special_tokens=True)
 
