@@ -7,7 +7,6 @@ import re
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 Call = dict[str, Tensor]  # the arguments of one forward pass
+Samples = dict[nn.Module, list[Tensor]]  # some inputs of each projection that could have a screen
 
 WINDOW = 128  # tokens; a longer line is cut into several passages
 MAX_TOKENS = 8192  # of the text; enough to settle a layer's zeros to a few parts in a thousand
@@ -127,13 +127,13 @@ def _measure(
 
     zeros = tracker.zeros
     others = {module for module in in_decoder if not isinstance(module, nn.Embedding)}
+    others -= {layer for each in plans if each.block for layer in each.block.layers}
     layers, decoding = [], []
     for each in plans:
-        others -= _projections(each)
         if each.name in zeros:
             owner = model.get_submodule(each.name)
             runs = tracker.tokens[each.name] / (decoded if owner in in_decoder else tokens)
-            layers.append(_layer(each, owner, zeros[each.name], runs, samples[each.name]))
+            layers.append(_layer(each, owner, zeros[each.name], runs, samples))
             if owner in in_decoder:
                 decoding.append(layers[-1])
     other_weights = sum(map(_weights, others))
@@ -184,47 +184,41 @@ def _count(model: nn.Module, calls: list[Call]) -> SparsityTracker:
     return tracker
 
 
-def _sample_inputs(
-    model: nn.Module, plans: list[Plan], calls: list[Call]
-) -> dict[str, list[Tensor]]:
-    """A few inputs of each block that could have a screen. The calls must have no padding."""
-    samples: dict[str, list[Tensor]] = {each.name: [] for each in plans}
-    fused = {each.name: each.block for each in plans if each.block and each.how == FUSED}
+def _sample_inputs(model: nn.Module, plans: list[Plan], calls: list[Call]) -> Samples:
+    """The last tokens of each call, which must have no padding. Only a fused block has a screen."""
+    fused = [each.block for each in plans if each.block and each.how == FUSED]
+    samples: Samples = {block.gate or block.up: [] for block in fused}
 
-    def keep(sample: list[Tensor], _: nn.Module, args: tuple[Tensor]) -> None:
-        sample += args[0].flatten(end_dim=-2)[-SCREEN_TOKENS:].clone()
+    def keep(first: nn.Module, args: tuple[Tensor]) -> None:
+        samples[first] += args[0].flatten(end_dim=-2)[-SCREEN_TOKENS:].clone()
 
     with ExitStack() as hooks:
-        for name, block in fused.items():
-            first = block.gate or block.up
-            hooks.enter_context(first.register_forward_pre_hook(partial(keep, samples[name])))
+        for first in samples:
+            hooks.enter_context(first.register_forward_pre_hook(keep))
         for inputs in calls if fused else []:
             model(**inputs)
     return samples
 
 
-def _projections(plan: Plan) -> set[nn.Module | None]:
-    return {plan.block.up, plan.block.gate, plan.block.down} if plan.block else set()
-
-
-def _weights(module: nn.Module | None) -> int:
+def _weights(module: nn.Module) -> int:
     """The size of a module's own matrix, or 0."""
     weight = getattr(module, "weight", None)
     return weight.numel() if isinstance(weight, Tensor) and weight.ndim == 2 else 0
 
 
 def _layer(
-    plan: Plan, owner: nn.Module, zeros: float, runs: float, sample: list[Tensor]
+    plan: Plan, owner: nn.Module, zeros: float, runs: float, samples: Samples
 ) -> LayerProfile:
     block = plan.block
     screened = 0.0
     if block:
-        weights = sum(map(_weights, _projections(plan)))
+        weights = sum(map(_weights, set(block.layers)))  # up and gate may be one projection
         skippable = _weights(block.down)
         if block.gate and plan.how == FUSED:
             skippable += _weights(block.up)
-        if sample:
-            screened = _screened(block.gate or block.up, torch.stack(sample), zeros)
+        first = block.gate or block.up
+        if samples.get(first):
+            screened = _screened(first, torch.stack(samples[first]), zeros)
     else:  # stacked experts: take one of them
         stacks = [p[0].numel() for p in owner.parameters(recurse=False) if p.ndim == 3]
         weights = sum(stacks)
