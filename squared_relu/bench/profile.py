@@ -33,6 +33,8 @@ MAX_TOKENS = 8192  # of the text; enough to settle a layer's zeros to a few part
 BATCH = 8  # passages
 SCREEN_PASSAGES = 4  # the screen is tried on so many
 SCREEN_TOKENS = 8  # at the end of each
+# Cross-attention's keys and values are made once, from the prompt, and then come from the KV cache.
+_CACHED = re.compile(r"(EncDec|encoder_at|cross_?at).*\.(k|v|key|value)(_proj)?$")
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,7 @@ def _measure(
     decoded = tokens  # how many tokens that part was given
     if not isinstance(model, GPT) and model.config.is_encoder_decoder:
         in_decoder = {*model.get_decoder().modules(), model.get_output_embeddings()}
+        in_decoder -= {module for name, module in model.named_modules() if _CACHED.search(name)}
         decoded = sum(int(call["decoder_attention_mask"].sum()) for call in calls)
 
     zeros = tracker.zeros

@@ -53,6 +53,20 @@ def test_the_limits_follow_from_the_bytes(tokenizer):
     assert found.model_limit == pytest.approx(read / (read - 2 * 32 * 80 * found.zeros))
 
 
+@pytest.mark.parametrize("family", ["t5", "m2m_100"])
+def test_a_translated_token_reads_the_matrices_of_a_cached_step(family, tokenizer):
+    model = tiny(family) if family == "t5" else shrunk(family)
+    found = profile(model, tokenizer, TEXT)
+    sizes = []
+    model.register_forward_pre_hook(lambda *_: sizes.clear())  # so the last step's are left
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(lambda layer, _: sizes.append(layer.weight.numel()))
+    model.generate(torch.tensor([[4, 5, 6]]), min_new_tokens=2, max_new_tokens=2, num_beams=1)
+    skipped = sum(layer.skipped for layer in found.layers if "decoder" in layer.name)
+    assert found.model_limit == pytest.approx(sum(sizes) / (sum(sizes) - skipped))
+
+
 def test_a_gated_block_skips_two_matrices_and_its_screen_is_predicted(tokenizer):
     config = transformers.LlamaConfig(**CONFIGS["llama"][1], hidden_act="relu", mlp_bias=True)
     model = transformers.LlamaForCausalLM(config).eval()
