@@ -100,10 +100,11 @@ def split_at_loop(machine_code: str) -> tuple[int, int]:
 
 def expected_trips(chunk: int, rows: int, zeros: float) -> float:
     """The mean number of trips that take a chunk's live rows, `rows` at a time."""
-    return sum(
-        math.comb(chunk, live) * (1 - zeros) ** live * zeros ** (chunk - live) * -(-live // rows)
-        for live in range(chunk + 1)
-    )
+    mean = 0.0
+    for live in range(chunk + 1):
+        chance = math.comb(chunk, live) * (1 - zeros) ** live * zeros ** (chunk - live)
+        mean += chance * math.ceil(live / rows)
+    return mean
 
 
 def summary(count: Count) -> dict[str, str]:

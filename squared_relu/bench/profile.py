@@ -155,7 +155,9 @@ def _measure(
 def _limit(layers: list[LayerProfile], others: int, screen: bool) -> float:
     """The bytes that a token reads in these blocks and `others` weights, dense over sparse."""
     read = others + sum(layer.runs * layer.weights for layer in layers)
-    saved = sum(layer.runs * (layer.skipped + screen * layer.screened) for layer in layers)
+    saved = sum(layer.runs * layer.skipped for layer in layers)
+    if screen:
+        saved += sum(layer.runs * layer.screened for layer in layers)
     return read / (read - saved) if read > saved else math.inf
 
 

@@ -72,6 +72,11 @@ def _write(decoder: Decoder, prompt: list[int]) -> Iterator[Step]:
         start = time.perf_counter()
 
 
+def _best(runs: list[list[Step]]) -> list[Step]:
+    """For each token, the step that took the least time."""
+    return [min(steps) for steps in zip(*runs, strict=False)]
+
+
 def _race(model: str, prompt: str) -> Reply:
     """The decoders take turns to write the whole text, and each token's best time counts."""
     name = model.strip() or SHIPPED / checkpoint.SHIPPED_NAME
@@ -87,7 +92,7 @@ def _race(model: str, prompt: str) -> Reply:
     decoders = Decoder.with_savings(racer, DENSE), Decoder(racer)
     load = Load()
     runs = [list(_write(decoder, ids)) for decoder in ROUNDS * decoders]
-    sides = [[min(steps) for steps in zip(*runs[side::2], strict=False)] for side in (0, 1)]
+    sides = _best(runs[0::2]), _best(runs[1::2])
     laps = [
         {
             "written": [decode([step.token for step in side[:count]]) for side in sides],
