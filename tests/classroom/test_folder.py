@@ -285,12 +285,15 @@ def test_a_bad_sheet_is_refused_before_any_notebook_runs(course, graded, monkeyp
     assert course.files() == before
 
 
-def test_late_penalties_wait_while_the_class_is_graded_afresh(course, graded, capsys):
+@pytest.mark.parametrize("only", ["2", "2.1-2.7"], ids=["with a written answer", "with none"])
+def test_late_penalties_wait_while_the_class_is_graded_afresh(course, graded, capsys, only):
+    (course.out / "written.csv").unlink()
+    course.grade({}, "--only", only, source=graded.folder)
     late = graded.folder / "s1.ipynb"
     for student in ("s8", "s9"):
         course.grade({}, "--student", student, source=late)
     override(course, ["s8", "lab2", "automatic", "10"], ["s9", "", "automatic", "12"])
-    course.grade({}, "--fresh", source=graded.folder)
+    course.grade({}, "--fresh", "--only", only, source=graded.folder)
     assert capsys.readouterr().err.count("waits until their file is graded again") == 2
     assert "s8" not in points(course)
     for student in ("s8", "s9"):

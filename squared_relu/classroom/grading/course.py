@@ -14,7 +14,7 @@ from ..labs import VERSION, load_exercises
 from ..labs.assignments import assigned
 from ..labs.exercises import Exercises
 from .canvas import Roster, gradebook
-from .folder import merge, read_folder, write_folder
+from .folder import Memory, merge, read_folder, write_folder
 from .marks import apply_marks, read_marks
 from .options import Options
 from .overrides import apply_overrides
@@ -27,26 +27,26 @@ _NOT_THERE = re.compile("ModuleNotFound|FileNotFound|CUDA|was stopped|memory")
 
 
 def grade(options: Options) -> None:
-    remembered, earlier = read_folder(options.out)
+    earlier = read_folder(options.out)
     if not options.fresh:
-        _recall(options, remembered)
+        _recall(options, earlier.options)
     exercises = load_exercises(options.checks)
-    _check_options(options, earlier, exercises)
+    _check_options(options, earlier.results, exercises)
     batch = []
-    if options.submissions or options.fresh or not earlier:
+    if options.submissions or options.fresh or not earlier.results:
         batch = read_submissions(options, exercises)
         # Whatever is wrong with a sheet is refused now, by a tally in which each file does as it
         # did last time.
-        last = {old.file: old.feedback for old in earlier}
+        last = {old.file: old.feedback for old in earlier.results}
         rehearsal = [replace(new, feedback=last.get(new.file, {})) for new in batch]
         _tally(options, earlier, rehearsal, exercises)
         _run(batch, options)
-        _, earlier = read_folder(options.out)  # a late student may have been added meanwhile
+        earlier = read_folder(options.out)  # a late student may have been added meanwhile
 
     results, marks, canvas, remarks = _tally(options, earlier, batch, exercises)
     remarks += _review_checks(results, exercises)
     remarks += _review_class(results, options)
-    remarks += _review_files(results, earlier)
+    remarks += _review_files(results, earlier.results)
     write_folder(options, earlier, results, marks, canvas)
     for remark in remarks:
         _say(remark)
@@ -117,15 +117,13 @@ def _run(batch: list[Result], options: Options) -> None:
 
 
 def _tally(
-    options: Options, earlier: list[Result], batch: list[Result], exercises: Exercises
+    options: Options, earlier: Memory, batch: list[Result], exercises: Exercises
 ) -> tuple[list[Result], str, str, list[str]]:
     """Everyone's results with their marks and overrides, written.csv, canvas.csv, and remarks."""
     sheet = read_marks(options.out / "written.csv")
-    former = {(row["student"], row["lab"]) for row in sheet.rows}
-    former |= {(old.student, old.lab) for old in earlier}
-    results, remarks = merge(earlier, batch, options)
+    results, remarks = merge(earlier.results, batch, options)
     settle(results, exercises, options)
-    remarks += apply_overrides(options.out / "overrides.csv", results, former)
+    remarks += apply_overrides(options.out / "overrides.csv", results, earlier.students)
     marks = apply_marks(sheet, results)
     canvas = ""
     if options.roster:

@@ -4,7 +4,7 @@ import json
 import re
 import time
 import zlib
-from dataclasses import astuple, fields, replace
+from dataclasses import astuple, dataclass, fields, replace
 from html import escape, unescape
 from operator import attrgetter
 from pathlib import Path
@@ -22,17 +22,26 @@ _COLUMNS = ["file", "student", "lab", "points", "possible", "status"]
 _RECORD = [field.name for field in fields(Record)]
 
 
-def read_folder(out: Path) -> tuple[dict[str, object], list[Result]]:
-    """The options and the results of the last run."""
+@dataclass(frozen=True)
+class Memory:
+    options: dict[str, object]  # of the last run
+    results: list[Result]
+    students: set[tuple[str, str]]  # with their lab: all that have ever had a file
+
+
+def read_folder(out: Path) -> Memory:
     path = out / "grades.json"
     if not path.exists():
-        return {}, []
+        return Memory({}, [], set())
     text = read_text(path, limit=1000 * MB)
     try:
         memory = json.loads(text)
         if memory["format"] != reports.STAMP["format"] or memory["version"] not in (1, 2):
             raise ValueError("it is not of version 1 or 2")
-        return dict(memory.get("options", {})), list(map(_restore, memory["results"]))
+        results = list(map(_restore, memory["results"]))
+        students = {(student, lab) for student, lab in memory.get("students", [])}
+        students |= {(old.student, old.lab) for old in results}
+        return Memory(dict(memory.get("options", {})), results, students)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"cannot read {path}: {error}; delete it and grade everyone") from None
 
@@ -104,11 +113,11 @@ def merge(
 
 
 def write_folder(
-    options: Options, earlier: list[Result], results: list[Result], marks: str, canvas: str
+    options: Options, earlier: Memory, results: list[Result], marks: str, canvas: str
 ) -> None:
     """Write each file whole, the marks first and `grades.csv` last."""
     files = {"written.csv": marks} | reports.pages(results)
-    for old in earlier:
+    for old in earlier.results:
         for name in reports.paths(old.student):
             files.setdefault(name, "")
     if not (options.out / "overrides.csv").exists():
@@ -116,6 +125,7 @@ def write_folder(
     memory = reports.STAMP | {
         "release": __version__,
         "options": {name: vars(options).get(name) for name in REMEMBERED},
+        "students": sorted(earlier.students),
         "results": [{name: getattr(r, name) for name in _COLUMNS + _RECORD} for r in results],
     }
     files["grades.json"] = json.dumps(memory, indent=1, default=astuple) + "\n"
