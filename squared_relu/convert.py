@@ -96,7 +96,8 @@ def _convert(
     if backend != "auto":
         backend_for(backend, down.weight.device)
     for layer in block.layers:
-        undo.callback(set_strides, layer.weight, layer.weight.stride())
+        for weight in layer.parameters():  # a quantised layer has none
+            undo.callback(set_strides, weight, weight.stride())
     _override(down, undo)  # its `forward` may change below
     if isinstance(forward_from(down), SparseDown):  # from an earlier conversion
         del down.forward

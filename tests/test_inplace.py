@@ -130,6 +130,16 @@ def quantise(model):
     return torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+@torch.no_grad()
+def test_a_block_whose_up_projection_is_quantised_is_converted_down_only():
+    dense = nn.Sequential(nn.Linear(16, 40), nn.ReLU(), nn.Linear(40, 16))
+    torch.ao.quantization.quantize_dynamic(dense, {"0"}, inplace=True)
+    model, x = sparsify(copy.deepcopy(dense), backend="torch"), torch.randn(2, 16)
+    assert plan(model)[0].how == "down only"
+    assert_close(model(x), dense(x))
+
+
 LATER = {
     "wrapped up": lambda m, up, down: setattr(m, up, nn.Sequential(getattr(m, up), nn.Tanh())),
     "wrapped down": lambda m, up, down: setattr(
