@@ -70,6 +70,7 @@ DOWN_ONLY = {
     "a threshold": lambda m, x: m.c(F.threshold(m.a(x), 0.1, 0.0)),
     "two inputs": lambda m, x: m.c(m.a(x).relu() * m.b(x + 1)),
     "two gates": lambda m, x: m.c(m.a(x).relu() * m.b(x).relu()),
+    "one projection twice": lambda m, x: m.c(m.a(x).relu() * m.a(x)),
     "uses it twice": uses_it_twice,
     "a factor": lambda m, x: 0.487 * m.c(F.relu(m.a(x)).square()),
     "a factor within": lambda m, x: m.c(1.001 * F.relu(m.a(x))),

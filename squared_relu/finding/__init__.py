@@ -5,7 +5,6 @@ others. It either returns to their width, or has zeros.
 """
 
 import re
-from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import NamedTuple, cast
 
@@ -28,16 +27,15 @@ class Layout(NamedTuple):
     gate: str | None = None
 
 
-@dataclass(frozen=True)
-class FoundBlock:
+class FoundBlock(NamedTuple):
     """A feed-forward block inside a model."""
 
     name: str
     owner: nn.Module  # the module whose `forward` runs it
     layout: Layout
+    dim: int  # the width of its input
     activation: str  # "relu", "relu2", or the name of any other
     power: int = 0  # of the ReLU, if the steps between the projections are exactly the kernels'
-    alone: bool = False  # whether the owner does those steps and nothing else
     no_zeros: str | None = None  # why its activations are not known to have any
 
     @property
@@ -81,11 +79,12 @@ def _trouble_with(name: str, layer: nn.Module) -> str | None:
 
 def find_blocks(model: nn.Module) -> list[FoundBlock]:
     """Every feed-forward block of `model`, in order, whatever its activation."""
-    modules = dict(model.named_modules())
+    # An adapter's two small matrices are no block.
+    in_projections = {part for each in model.modules() if sizes(each) for part in each.modules()}
     blocks: list[FoundBlock] = []
     taken = set[str]()  # projections
-    for name, module in reversed(modules.items()):  # each after all that it holds
-        if _in_projection(name, modules):
+    for name, module in reversed(list(model.named_modules())):  # each after all that it holds
+        if module in in_projections:
             continue
         prefix = f"{name}." if name else ""
         free = {path: shape for path, shape in projections(module) if prefix + path not in taken}
@@ -93,7 +92,7 @@ def find_blocks(model: nn.Module) -> list[FoundBlock]:
         for block in reversed(found):
             taken.update(prefix + path for path in block.layout if path)
             own = name if len(found) == 1 else prefix + block.layout.down
-            blocks.append(replace(block, name=own))
+            blocks.append(block._replace(name=own))
     return blocks[::-1]
 
 
@@ -104,7 +103,7 @@ def why_not_fused(block: FoundBlock) -> str | None:
             return trouble
     if not block.power:
         return "the steps between its projections are not the kernels'"
-    if not block.alone or not is_alone(block, training=False):
+    if not is_alone(block, training=False):
         return "its module does more than the block"
     if altered(block.owner.modules(), but_for_ours=True):
         return "it has a hook or a replaced forward"
@@ -112,12 +111,14 @@ def why_not_fused(block: FoundBlock) -> str | None:
 
 
 def is_alone(block: FoundBlock, *, training: bool) -> bool:
-    """Whether a block that is all of its owner is so in every dtype, in or out of training."""
-    width, _ = sizes(block.up) or (0, 0)
+    """Whether the owner runs the block, each projection once, and no more, in every dtype."""
+    children = sorted({path for path in block.layout if path and "." not in path})
     for dtype in DTYPES:
-        run = probe(block.owner, width, dtype, training)
+        run = probe(block.owner, block.dim, dtype, training)
+        if not run.simple or sorted(call.path for call in run.calls) != children:
+            return False
         seen = _seen(block.owner, run, run.calls[-1])
-        if not (seen and seen.alone and seen.power == block.power):
+        if not (seen and seen.power == block.power and run.calls[0].input.equal(run.x)):
             return False
     return True
 
@@ -141,19 +142,12 @@ def activation_of(experts: nn.Module) -> nn.Module | None:
 
 def has_dropout(block: FoundBlock) -> bool:
     """Whether dropout may come between a block's projections in training."""
-    width, _ = sizes(block.up) or (0, 0)
     try:
-        run = probe(block.owner, width, torch.float32, training=True)
+        run = probe(block.owner, block.dim, torch.float32, training=True)
         steps = [call.step for call in run.calls if call.path in block.layout]
         return any("dropout" in step for step in run.steps[steps[0] : steps[-1]])
     except Exception:  # the module's own code may raise anything
         return True
-
-
-def _in_projection(name: str, modules: dict[str, nn.Module]) -> bool:
-    """An adapter's two small matrices are no block."""
-    paths = (name.rsplit(".", up)[0] for up in range(name.count(".") + 1))
-    return any(sizes(modules.get(path)) for path in paths)
 
 
 def _blocks_of(module: nn.Module, free: dict[str, Sizes]) -> list[FoundBlock]:
@@ -181,21 +175,18 @@ def _seen(module: nn.Module, run: Probe, down: Call) -> FoundBlock | None:
     hidden = down.input.shape[-1]
     if len(ups) not in (1, 2) or ups[0].output.shape[-1] not in (hidden, 2 * hidden):
         return None
-    first, last = ups[0], ups[-1]
-    names = [step for step in run.steps[first.step : down.step] if _NONLINEAR.search(step)]
-    has_zeros = bool((down.input == 0).any())
-    returns = first.input.shape[-1] == down.output.shape[-1]
-    if not has_zeros and not (returns and (names or first is not last)):
+    gate, up = ups[0], ups[-1]  # one call, in a block with no gate
+    names = [step for step in run.steps[gate.step : down.step] if _NONLINEAR.search(step)]
+    has_zeros = (down.input == 0).any()
+    returns = gate.input.shape[-1] == down.output.shape[-1]
+    if not has_zeros and not (returns and (names or gate is not up)):
         return None
 
-    if first is last:
-        power = run.power(down, first, None)
-    elif power := run.power(down, last, first):  # the gate was the second to run
-        first, last = last, first
-    else:
-        power = run.power(down, first, last)
-    gated = first is not last or first.output.shape[-1] != hidden
-    layout = Layout(up=last.path, down=down.path, gate=first.path if gated else None)
+    if run.power(down, gate=up, up=gate):  # the gate was the second to run
+        gate, up = up, gate
+    power = run.power(down, gate, up)
+    gated = gate is not up or gate.output.shape[-1] != hidden
+    layout = Layout(up.path, down.path, gate.path if gated else None)
 
     if isinstance(module, FFN):
         activation = module.kind
@@ -206,11 +197,7 @@ def _seen(module: nn.Module, run: Probe, down: Call) -> FoundBlock | None:
         activation = activation.replace("relusquared", "relu2")
     why = f"it is gated ({activation})" if gated else f"its activation is {activation}"
     no_zeros = None if has_zeros else f"{why}, which gives no exact zeros; {RELUFY}"
-
-    own = all("." not in call.path for call in run.calls)
-    only = len(run.calls) == len(ups) + 1 and first.input.equal(run.x)
-    alone = bool(power) and run.simple and own and only
-    return FoundBlock("", module, layout, activation, power, alone, no_zeros)
+    return FoundBlock("", module, layout, run.x.shape[-1], activation, power, no_zeros)
 
 
 def _by_shapes(module: nn.Module, free: dict[str, Sizes], failure: Exception) -> list[FoundBlock]:
@@ -220,14 +207,15 @@ def _by_shapes(module: nn.Module, free: dict[str, Sizes], failure: Exception) ->
     nonlinear = relu or _NONLINEAR.search(" ".join([*vars(module), *module._modules]))
     if not (len(own) == 3 or (len(own) == 2 and nonlinear)):
         return []
-    for down, (hidden, width) in reversed(own.items()):
-        ups = [path for path in own if own[path] in ((width, hidden), (width, 2 * hidden))]
-        if len(ups) == len(own) - 1 and hidden > width:
-            gated = len(ups) == 2 or own[ups[0]][1] != hidden
-            layout = Layout(up=ups[-1], down=down, gate=ups[0] if gated else None)
-            if relu:
-                return [FoundBlock("", module, layout, "relu")]
-            cause = (str(failure).splitlines() or [type(failure).__name__])[0]
-            why = f"it does not run on {TOKENS} random tokens alone ({cause}); use from_linears"
-            return [FoundBlock("", module, layout, "unknown", no_zeros=why)]
-    return []
+    down = max(own, key=own.__getitem__)  # it has the most inputs
+    hidden, dim = own.pop(down)
+    if hidden <= dim or not set(own.values()) <= {(dim, hidden), (dim, 2 * hidden)}:
+        return []
+    ups = list(own)
+    gated = len(ups) == 2 or own[ups[0]] != (dim, hidden)
+    layout = Layout(ups[-1], down, ups[0] if gated else None)
+    if relu:
+        return [FoundBlock("", module, layout, dim, "relu")]
+    cause = (str(failure).splitlines() or [type(failure).__name__])[0]
+    why = f"it does not run on {TOKENS} random tokens alone ({cause}); use from_linears"
+    return [FoundBlock("", module, layout, dim, "unknown", no_zeros=why)]

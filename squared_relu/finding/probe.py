@@ -24,6 +24,8 @@ from ..layers import Sizes, sizes
 TOKENS = 3
 _KERNELS_STEPS = ("relu", "square", "pow", "ipow", "mul", "imul")
 _DTYPE = vars(torch._C.TensorBase)["dtype"].__get__
+# A twin has these as a new module does, and so has no hooks.
+_NOT_COPIED = {*vars(nn.Module()), "forward", "_compiled_call_impl"} - {"_parameters", "_buffers"}
 
 
 class Call(NamedTuple):
@@ -163,13 +165,10 @@ class Probe(TorchFunctionMode):
             return stand_in
 
         twin = object.__new__(type(module))
-        vars(twin).update(vars(stand_in), training=self.training)  # with no hooks
+        vars(twin).update(vars(stand_in), training=self.training)
         for name, value in vars(module).items():
-            if name not in (*vars(twin), "forward", "_compiled_call_impl"):
+            if name not in _NOT_COPIED:
                 vars(twin)[name] = self._like(value)
-        for kind in "_parameters", "_buffers":
-            for name, tensor in vars(module)[kind].items():
-                vars(twin)[kind][name] = self._like(tensor)
         for name, child in module._modules.items():
             inner = f"{path}.{name}".lstrip(".")
             twin._modules[name] = None if child is None else self._twin(child, inner)
@@ -211,18 +210,19 @@ class Probe(TorchFunctionMode):
         mixes_tokens = any(slope.flatten(end_dim=-2)[:-1].any() for _, slope in found)
         return [] if direct is not None or mixes_tokens else [other for other, _ in found]
 
-    def power(self, down: Call, first: Call, value: Call | None) -> int:
-        """The p for which the steps to `down` are just `relu(first) ** p * value`, or else 0."""
-        start = min(first.step, (value or first).step)
+    def power(self, down: Call, gate: Call, up: Call) -> int:
+        """The p for which the steps to `down` are just `relu(gate) ** p * up`, or else 0.
+
+        In a block with no gate, the two are one call, and there is no last factor.
+        """
+        start = min(gate.step, up.step)
         if any(start <= place < down.step for place in self.others):
             return 0
-        if first.output.shape != down.input.shape:
-            return 0
-        if value and not value.input.equal(first.input):
+        if gate.output.shape != down.input.shape or not up.input.equal(gate.input):
             return 0
         rounding = torch.finfo(self.dtype)
         for power in (1, 2):
-            h = first.output.relu() ** power * (value.output if value else 1)
+            h = gate.output.relu() ** power * (1 if up is gate else up.output)
             if down.input.allclose(h, rtol=4 * rounding.eps, atol=8 * rounding.tiny):
                 return power
         return 0
