@@ -16,7 +16,7 @@ Sizes = tuple[int, int]  # inputs, outputs
 PLAIN = (Tensor, nn.Parameter)  # a quantised or sharded subclass keeps its values elsewhere
 
 
-def sizes(layer: nn.Module | None) -> Sizes | None:
+def sizes(layer: nn.Module) -> Sizes | None:
     """The inputs and outputs of any kind of projection, or None for another module."""
     if isinstance(layer, nn.Linear):
         return layer.in_features, layer.out_features
@@ -25,7 +25,7 @@ def sizes(layer: nn.Module | None) -> Sizes | None:
     for inputs, outputs in ("in_features", "out_features"), ("nx", "nf"):  # or a Conv1D's
         if hasattr(layer, inputs) and hasattr(layer, outputs):
             return getattr(layer, inputs), getattr(layer, outputs)
-    if layer and not layer._modules and isinstance(layer.weight, Tensor) and layer.weight.ndim == 2:
+    if not layer._modules and isinstance(layer.weight, Tensor) and layer.weight.ndim == 2:
         return layer.weight.shape[1], layer.weight.shape[0]
     return None
 
@@ -49,13 +49,13 @@ def layout(tensor: Tensor | None) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.numel(), tensor.stride()
 
 
-# A layer's parameters, the name of one, that parameter, and its layout.
-Place = tuple[dict[str, nn.Parameter | None], str, Tensor | None, tuple[object, ...]]
+# A layer, the name of one of its parameters, that parameter, and its layout.
+Place = tuple[nn.Module, str, Tensor | None, tuple[object, ...]]
 
 
 def places_of(layers: Iterable[nn.Module]) -> list[Place]:
     return [
-        (layer._parameters, name, parameter, layout(parameter))
+        (layer, name, parameter, layout(parameter))
         for layer in layers
         for name, parameter in layer._parameters.items()
     ]
@@ -63,8 +63,8 @@ def places_of(layers: Iterable[nn.Module]) -> list[Place]:
 
 def moved(places: list[Place]) -> bool:
     """Whether a parameter has been replaced, or given other memory. It runs for every token."""
-    for holder, name, p, was in places:
-        if holder.get(name, holder) is not p:
+    for layer, name, p, was in places:
+        if layer._parameters.get(name, layer) is not p:
             return True
         if p is not None and (p.data_ptr(), p.numel(), p.stride()) != was:  # `layout`, inlined
             return True

@@ -202,6 +202,24 @@ def test_a_model_saved_while_it_is_tracked_sheds_the_hooks(clone):
     assert not any(part._forward_pre_hooks or part._forward_hooks for part in twin.modules())
 
 
+@torch.no_grad()
+def test_a_converted_block_follows_a_new_weight_after_it_was_tracked():
+    dense, x = nn.Sequential(SquaredReLUFFN(8)), torch.randn(8)
+    model = sparsify(copy.deepcopy(dense), backend="torch")
+    with track_sparsity(model):
+        model(x)
+    for twin in dense, model:
+        twin[0].down.weight = nn.Parameter(-twin[0].down.weight)
+    torch.testing.assert_close(model(x), dense(x))
+
+
+def test_a_norm_that_is_compiled_alone_is_no_projection():
+    model = nn.Sequential(torch.compile(nn.LayerNorm(8), backend="eager"), make_ffn("relu", 8))
+    with track_sparsity(model) as tracker:
+        model(torch.randn(5, 8))
+    assert tracker.tokens == {"1": 5}
+
+
 def test_many_layers_that_are_compiled_one_by_one():
     model, x = nn.Sequential(*(make_ffn("relu", 8) for _ in range(10))), torch.randn(5, 8)
     expected = sparsity(model[0].activations(x))
