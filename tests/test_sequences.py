@@ -27,65 +27,64 @@ class Residual(Own):
         return x + super().forward(x)
 
 
-def layers(model):
-    return [part for part in model.modules() if isinstance(part, nn.Linear)]
+def to_a_layer(edit):
+    """Edits the up, down or gate projection of every block."""
 
-
-def to_every_layer(edit):
     @torch.no_grad()
-    def act(model):
-        for layer in layers(model):
-            edit(layer)
+    def act(model, which):
+        for name, layer in model.named_modules():
+            if name.endswith(which):
+                edit(layer)
 
     act.__name__ = edit.__name__
     return act
 
 
-@to_every_layer
+@to_a_layer
 def edit_in_place(layer):
     layer.weight[::2] *= -1
 
 
-@to_every_layer
+@to_a_layer
 def edit_through_data(layer):
     layer.weight.data[1] *= -1
 
 
-@to_every_layer
+@to_a_layer
 def rewrite_through_numpy(layer):
     layer.weight.detach().numpy()[...] *= -1
 
 
-@to_every_layer
+@to_a_layer
 def give_other_data(layer):
     layer.weight.data = -layer.weight.data
 
 
-@to_every_layer
+@to_a_layer
 def give_a_new_weight(layer):
     layer.weight = nn.Parameter(-layer.weight)
 
 
-@to_every_layer
+@to_a_layer
 def give_or_take_a_bias(layer):
     bias = torch.linspace(-1, 1, layer.out_features)
     layer.bias = nn.Parameter(bias) if layer.bias is None else None
 
 
-@to_every_layer
+@to_a_layer
 def hook_and_unhook(layer):
     layer.register_forward_hook(lambda *_: None).remove()
 
 
-def replace_the_layers(model):
+def replace_a_layer(model, which):
     for name, part in list(model.named_modules()):
-        if isinstance(part, nn.Linear):
+        if name.endswith(which):
             new = copy.deepcopy(part)
             new.weight.data.neg_()
             model.set_submodule(name, new)
 
 
-def take_a_step(model):
+def take_a_step(model, _):
     for weight in model.parameters():
         weight.grad = torch.zeros_like(weight)
         weight.grad[1] = 1
@@ -93,32 +92,32 @@ def take_a_step(model):
     model.zero_grad()
 
 
-def load(model):
+def load(model, _):
     model.load_state_dict({key: value.flip(0) for key, value in model.state_dict().items()})
 
 
-def load_by_assigning(model):
+def load_by_assigning(model, _):
     model.load_state_dict({key: -value for key, value in model.state_dict().items()}, assign=True)
 
 
-def round_trip_in_bfloat16(model):
+def round_trip_in_bfloat16(model, _):
     model.bfloat16().float()
 
 
-def share_memory(model):
+def share_memory(model, _):
     model.share_memory()
 
 
-def track(model):
+def track(model, _):
     with track_sparsity(model):
         model(torch.ones(DIM))
 
 
-def deepcopy(model):
+def deepcopy(model, _):
     return copy.deepcopy(model)
 
 
-def pickle_and_load(model):
+def pickle_and_load(model, _):
     return pickle.loads(pickle.dumps(model))
 
 
@@ -130,7 +129,7 @@ ACTIONS = [
     give_a_new_weight,
     give_or_take_a_bias,
     hook_and_unhook,
-    replace_the_layers,
+    replace_a_layer,
     take_a_step,
     load,
     load_by_assigning,
@@ -151,9 +150,10 @@ def test_any_sequence_of_actions(seed):
     done = []
     for _ in range(15):
         for action in luck.choices(ACTIONS, k=luck.randint(1, 2)):
-            done.append(action.__name__)
-            dense = action(dense) or dense
-            model = action(model) or model
+            which = luck.choice(["up", "down", "gate"])
+            done.append((action.__name__, which))
+            dense = action(dense, which) or dense
+            model = action(model, which) or model
         if luck.random() < 0.2:
             done.append("sparsify")
             sparsify(model, screen=luck.random() < 0.8)
