@@ -176,7 +176,7 @@ def wrongly_passed(task, solution, behaviour, *, seed=0, trials=12):
         assert passes(solution)
         expected = [trial(solution, number) for number in range(trials)]
         found = mutants(solution)
-        assert len(found) > 20
+        assert len(found) > 20, "write the solution in more steps, so that it has enough mutants"
         Random(0).shuffle(found)
         wrong = [source for source in found[:SAMPLE] if passes(source) and differs(source)]
     lines = ast.unparse(ast.parse(solution)).splitlines()

@@ -8,6 +8,6 @@ To add one:
 2. Give it a row in `registry.py`, and try it with `squared-relu reproduce NAME --out DIR`.
 3. Run it without `--out`, which writes `recorded/NAME.json`, and commit that. The tests need a
    record for every row.
-4. In `tests/experiments`, give it tiny `SETTINGS` in `test_every_experiment.py`, and compute a
-   piece of its record again in `test_records.py`.
+4. In `tests/experiments`, add its module to `SETTINGS` in `test_every_experiment.py`, with tiny
+   values for its constants, and compute a piece of its record again in `test_records.py`.
 """

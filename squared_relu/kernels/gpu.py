@@ -4,8 +4,10 @@
 neurons at a time, and `sum_kernel` adds up the chunks. The host never waits for the device, so
 after one call to compile and tune them for a shape, they can be captured in a CUDA graph.
 
+A *program* is one of the many copies of a kernel that a launch runs, and chapter 7 builds these up.
 Every token has programs of its own. Neighbouring programs take the same rows for different tokens,
-so a row that several need comes from main memory once, and then from the L2 cache.
+so a row that several need comes from main memory once, and then from the L2 cache. `launch.options`
+sets `EARLY`, from the H100 on. It changes no result, so pass over it on a first reading.
 """
 
 # Triton reads a kernel's annotations as its own types, so the kernels carry only those.
@@ -56,7 +58,7 @@ def packed_kernel(
     place = tl.arange(0, CHUNK)
     h = tl.load(h_ptr + place, mask=first + place < hidden, other=0.0)
     live = (h.to(tl.float32) != 0).to(tl.int32)  # NaN != 0, so a NaN keeps its row
-    rank = tl.cumsum(live, axis=0)
+    rank = tl.cumsum(live, axis=0)  # how many are live, up to and including each place
     count = tl.sum(live, axis=0)
 
     total = tl.zeros((COLUMNS,), tl.float32)
@@ -64,10 +66,11 @@ def packed_kernel(
     while done < count:
         for i in tl.static_range(ROWS):  # unrolled, so that these loads are under way together
             k = done + i
-            row = tl.sum((rank <= k).to(tl.int32), axis=0)  # the k-th live one
+            # Live row k, from 0, comes after all the places that rank k or lower.
+            row = tl.sum((rank <= k).to(tl.int32), axis=0)
             a = tl.load(h_ptr + row, mask=k < count, other=0.0)
             wanted = inside & (k < count)
-            w = tl.load(w_ptrs + row * width, wanted, 0.0, eviction_policy="evict_first")
+            w = tl.load(w_ptrs + row * width, mask=wanted, other=0.0, eviction_policy="evict_first")
             total += a.to(tl.float32) * w.to(tl.float32)
         done += ROWS
     tl.store(sums_ptr + (chunk * tokens + token) * width + column, total, mask=inside)

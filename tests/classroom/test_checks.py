@@ -21,6 +21,7 @@ from squared_relu.classroom.labs import (
     load_exercises,
     variant,
 )
+from squared_relu.classroom.labs.assignments import assigned
 from squared_relu.classroom.labs.comparing import check_number, difference
 from squared_relu.classroom.labs.exercises import Wrong, assess
 from squared_relu.classroom.labs.pictures import draw
@@ -460,7 +461,7 @@ def test_a_seed_gives_labs_1_and_2_the_cases_that_they_had_under_torch(monkeypat
     for seed in (0, 7, 2**32 - 1):
         drawn.clear()
         first = load_exercises(version=1)
-        for task in first["lab1"] + first["lab2"]:
+        for task in assigned(first["lab1"], 1) + assigned(first["lab2"], 1):
             assess(task, {task.name: len}, seed)
         text = str([list(map(plain, case)) for case in drawn])
         digests[seed] = hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -18,9 +18,10 @@ To add an exercise:
    checks it. Without `--solutions`, the copies are blank.
 4. In `tests/classroom`, `test_checks.py` needs two `WRONG` answers and `ANOTHER` right one,
    `test_mutants.py` a way to call the answer, and `test_copies.py` the total in `POSSIBLE`. The
-   grader's tests there hand in lab 2, so many of them spell out its points or its version.
-5. `book/grading.md` gives the totals and the versions, and `book/teaching.md` cites exercises by
-   number.
+   grader's tests hand in lab 2, so for that lab about 35 of them need its new points, its new
+   version, or the next free number. Those in `tests/released` must pass as they are.
+5. `book/grading.md` gives the totals, the versions and the number of its private exercise, and
+   `book/teaching.md` cites exercises by number.
 """
 
 import math
@@ -74,7 +75,10 @@ def _as_of(version: int, task: Exercise) -> Exercise:
 
 
 def load_exercises(checks: str | Path | None = None, version: int = VERSION) -> Exercises:
-    """Each lab's exercises in order, followed by those of the Python file `checks`."""
+    """Each lab's exercises in order, followed by those of the Python file `checks`.
+
+    They are checked as in `version`, but those of later versions are there too: see `assigned`.
+    """
     namespaces = [vars(module) for module in LABS.values()]
     if checks is not None:
         try:

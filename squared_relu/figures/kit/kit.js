@@ -1,5 +1,14 @@
 // What every live figure shares: its frame, controls, charts and long jobs.
 // live.py puts PALETTE before this file, and one figure's script after it.
+//
+// A script defines `render({ data, ui, python })`, which makes its controls and charts once.
+//   ui.slider({ label, min, max, step, value, format }), or with `log`, or with `values`
+//   ui.choice and ui.checks({ label, options, value }); an option is a value, or [value, words]
+//   ui.toggle, ui.text and ui.number({ label, value }), and ui.button(label, onClick)
+//   ui.chart({ title, height }), and ui.pane({ title }) for HTML of your own
+// A control has a `.value`. After any change the kit calls what was given to `ui.draw`, which
+// starts each chart with `axes({ x, y })`, adds marks such as `line`, `dots`, `band` and `rule`
+// (see `Chart`), and gives `ui.say` a sentence. Long work goes to `ui.job` or `ui.worker`.
 
 const kit = (() => {
   const ink = "var(--sr-ink)";
