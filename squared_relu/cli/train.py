@@ -84,13 +84,15 @@ def run(args: argparse.Namespace) -> int:
         if not trainer.history:
             raise
         print(f"interrupted after step {len(trainer.history)}; saving", file=sys.stderr)
-        trainer.check_last_update()
         status = 130
+    finally:  # even if a message fails: Ctrl-C also ends a `tee` that was reading them
+        if trainer.history:
+            trainer.check_last_update()
+            folder, log = _save(trainer, args)
+            print(f"saved in {folder}", flush=True)
     if trainer.diverged:
         print(f"diverged at step {len(trainer.history)}; try a lower --lr", file=sys.stderr)
         status = 1
-    folder, log = _save(trainer, args)
-    print(f"saved in {folder}", flush=True)
     result = trainer.evaluate()  # after saving: it can take minutes, and be interrupted too
     log["results"] |= {"val_loss": result.loss, "zeros": result.zeros, "dead": result.dead}
     write_record(folder / _LOG, log)

@@ -1,8 +1,10 @@
+import io
 import itertools
 import re
 import shlex
 import signal
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -97,6 +99,23 @@ def test_an_interruption_saves_the_steps_so_far(how, monkeypatch):
     assert main([*QUICK, "--out", "run"]) == 130
     assert read_record("run/log.json")["results"]["history"]["step"] == [1, 2, 3]
     assert checkpoint.load("run/model.safetensors").config.dim == 12
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, BrokenPipeError, MemoryError])
+def test_a_run_is_saved_whatever_ends_it_even_if_nobody_reads_its_output(ending, monkeypatch):
+    """Ctrl-C on `train 2>&1 | tee log` ends tee too."""
+    iterate, pipe = Trainer.__iter__, io.StringIO()
+
+    def ended(self):
+        yield from itertools.islice(iterate(self), 3)
+        pipe.write = Mock(side_effect=BrokenPipeError)
+        raise ending
+
+    monkeypatch.setattr(Trainer, "__iter__", ended)
+    with redirect_stdout(pipe), redirect_stderr(pipe), pytest.raises(BrokenPipeError):
+        main([*QUICK, "--out", "run"])
+    assert read_record("run/log.json")["results"]["history"]["step"] == [1, 2, 3]
+    assert checkpoint.load("run").config.dim == 12
 
 
 @pytest.mark.parametrize(("trouble", "status"), [(KeyboardInterrupt, 130), (MemoryError, 1)])
