@@ -19,6 +19,11 @@ def our_text(name: str) -> str:
     return (Path(__file__).with_name("texts") / f"{name}.txt").read_text("utf-8")
 
 
+def user_path(text: str) -> Path:
+    """A path from the command line, where the shell leaves the `~` of `--out=~/run` as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on ~draft.txt)
+
+
 def read_bytes(path: str | Path, *, limit: int) -> bytes:
     """The contents of a file or pipe that holds at most `limit` bytes."""
     path = Path(path)

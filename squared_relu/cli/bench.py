@@ -8,9 +8,8 @@ is added to those of other cards in the same file.
 import argparse
 import os
 import re
-from pathlib import Path
 
-from ..files import check_writable
+from ..files import check_writable, user_path
 
 SHAPE = 4096, 16384
 LEGEND = """
@@ -33,7 +32,7 @@ def add_shape(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write a record of the run")
+    parser.add_argument("--json", type=user_path, metavar="FILE", help="write a record of the run")
     add_shape(parser)
     parser.add_argument(
         "--full",

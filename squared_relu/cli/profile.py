@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from ..files import TEXT_LIMIT, InputError, check_writable, read_text
+from ..files import TEXT_LIMIT, InputError, check_writable, read_text, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,19 +19,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--text",
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="up to 200 MB (default: a sample of English or Python)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or mps")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write a record of the run")
+    parser.add_argument("--json", type=user_path, metavar="FILE", help="write a record of the run")
 
 
 def run(args: argparse.Namespace) -> None:
     text = read_text(args.text, limit=TEXT_LIMIT) if args.text else None
     if args.json:
         check_writable(args.json)
-        _check_spares_inputs(args.json, args.text, Path(args.model))
+        _check_spares_inputs(args.json, args.text, user_path(args.model))
 
     from tabulate import tabulate
 

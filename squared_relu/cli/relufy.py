@@ -19,7 +19,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..files import TEXT_LIMIT, InputError, check_writable, read_text
+from ..files import TEXT_LIMIT, InputError, check_writable, read_text, user_path
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
-    add("--out", metavar="DIR", type=Path, required=True, help="a new folder for the result")
-    add("--text", metavar="FILE", type=Path, help="up to 200 MB of text to fit to")
+    add("--out", metavar="DIR", type=user_path, required=True, help="a new folder for the result")
+    add("--text", metavar="FILE", type=user_path, help="up to 200 MB of text to fit to")
     add("--activation", choices=("relu2", "relu"), help="relu2 (the default) or relu")
     add("--zeros", metavar="X", type=float, help="the share of zeros to aim at (0.82)")
     add("--tokens", metavar="N", type=int, help="tokens to fit to (131072)")
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    out = args.out.expanduser().resolve()
+    out = args.out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists, and is never overwritten; choose another --out")
     if out == Path.cwd():

@@ -10,15 +10,15 @@ import shutil
 import sys
 from pathlib import Path
 
-from ..files import InputError
+from ..files import InputError, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?", help="one experiment (default: all, for over an hour)")
     add("--list", action="store_true", help="describe the experiments, and run none")
-    add("--out", metavar="DIR", type=Path, help="write the records here instead")
-    add("--text", metavar="FILE", help="the text, for an experiment that needs one")
+    add("--out", metavar="DIR", type=user_path, help="write the records here instead")
+    add("--text", metavar="FILE", type=user_path, help="the text, for an experiment that needs one")
     add("--device", metavar="D", default="cpu", help="cpu (default); some can use cuda or mps")
     add("--restart", action="store_true", help="discard what an interrupted run had finished")
 

@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..files import InputError, check_writable
+from ..files import InputError, check_writable, user_path
 
 if TYPE_CHECKING:
     from ..gpt import Trainer
@@ -29,11 +29,14 @@ _LOGGED_STEPS = 10_000  # a longer run logs evenly spaced steps
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--text", metavar="FILE", help="up to 200 MB of text (default: Python's standard library)")
+    text = "up to 200 MB of text (default: Python's standard library)"
+    add("--text", metavar="FILE", type=user_path, help=text)
     kinds = "relu, gelu, silu, relu2 (default), glu, bilinear, reglu, geglu or swiglu"
     add("--ffn", metavar="KIND", default="relu2", help=kinds)
     add("--device", metavar="D", default="cpu", help="cpu (default), cuda or mps")
-    add("--out", metavar="DIR", type=Path, help="where to save (default: a new folder in runs)")
+    add(
+        "--out", metavar="DIR", type=user_path, help="where to save (default: a new folder in runs)"
+    )
     for name, default, about in (
         ("steps", 1000, "training steps"),
         ("seed", 0, "decides the first weights and the order of the text"),
@@ -123,7 +126,7 @@ def _show(trainer: Trainer, folder: Path, args: argparse.Namespace) -> None:
     prompt = "The " if args.text else "def "
     print(f"\n{printable(trainer.model.generate(prompt, _SAMPLE))}\n")
     where = shlex.quote(folder.as_posix())
-    text = f" --text {shlex.quote(args.text)}" if args.text else ""
+    text = f" --text {shlex.quote(args.text.as_posix())}" if args.text else ""
     print(f"next: squared-relu profile {where}{text}")
     if not args.conv and args.ffn not in ("glu", "bilinear"):  # which the decoder refuses
         print(f'      squared-relu generate {where} "{prompt}" --temperature 0.8')

@@ -89,7 +89,7 @@ class Experiment:
 
 
 def run_experiment(
-    experiment: Experiment, out: Path, *, device: str = "cpu", text: str | None = None
+    experiment: Experiment, out: Path, *, device: str = "cpu", text: str | Path | None = None
 ) -> Path:
     """Run `experiment`, or finish an interrupted run of it, and return its record's path."""
     name = experiment.name

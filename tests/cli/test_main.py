@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from squared_relu.cli import doctor, main
+from squared_relu.cli import doctor, main, make_parser
 
 COMMANDS = ("doctor", "bench", "train", "profile", "reproduce", "labs", "grade")
 
@@ -101,3 +101,21 @@ def test_profile_does_not_overwrite_its_own_text(tmp_path, capsys):
     (text := tmp_path / "text").write_text("Mine.")
     assert main(["profile", str(tmp_path), "--text", str(text), "--json", str(text)]) == 1
     assert "would overwrite" in capsys.readouterr().err
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch, capsys):
+    """No shell expands `--out=~/run`, and cmd.exe expands no `~` at all."""
+    monkeypatch.chdir(tmp_path)
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "text").write_text("To be, or not to be.\n" * 50)
+    assert main(["train", "--steps=1", "--text=~/text", "--out=~/run"]) == 0
+    assert main(["profile", "~/run", "--text=~/text", "--json=~/zeros.json"]) == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"text", "run", "zeros.json"}
+    assert main(["profile", "~/run", "--json=~/run/model.safetensors"]) == 1
+    assert "would overwrite" in capsys.readouterr().err
+    parse = make_parser().parse_args
+    assert parse(["bench", "--json=~"]).json == tmp_path
+    for command in ["reproduce"], ["relufy", "model"]:
+        args = parse([*command, "--out=~", "--text=~"])
+        assert args.out == args.text == tmp_path
