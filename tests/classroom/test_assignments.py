@@ -161,6 +161,16 @@ def test_an_assignment_across_labs_fills_one_column_of_canvas(room, tmp_path):
     assert [row["Lab 2 (71)"] for row in room.sheet("canvas.csv")] == ["25.0", "22.5", "5.0"]
 
 
+def test_a_title_that_names_two_labs_does_not_get_full_points_for_each(room, tmp_path, capsys):
+    rows = [[cell.replace("Lab 2", "Lab 2 and Lab 3") for cell in row] for row in ROSTER]
+    options = "--only", HOMEWORK, "--roster", save(tmp_path / "roster.csv", rows)
+    room.put({f"s1/{lab}.ipynb": handed(HOMEWORK, lab) for lab in ("lab2", "lab3")})
+    assert room.run(*options) == 1
+    assert "fits several labs" in capsys.readouterr().err
+    room.grade({}, *options, "--assignment", "Lab 2 and Lab 3")
+    assert room.sheet("canvas.csv")[1]["Lab 2 and Lab 3 (71)"] == "25.0"
+
+
 def test_a_later_format_of_assignment_is_turned_away(room):
     notebook = handed("2.1")
     notebook["metadata"]["squared_relu"]["assignment"]["version"] = 2

@@ -115,6 +115,11 @@ def gradebook(roster: Roster, results: list[Result], together: int) -> tuple[str
     for lab in sorted({result.lab for result in results}):
         files = [result for result in results if result.lab == lab]
         column = roster.column(lab)
+        if column in possible and not together:
+            raise InputError(
+                f"the roster's column {column!r} fits several labs; "
+                "to add them up in it, give --only and --assignment"
+            )
         possible[column] = (
             roster.points(column) or together or max(result.out_of for result in files)
         )
