@@ -218,6 +218,16 @@ def test_a_folder_remembers_its_options(copy, room, tmp_path, capsys, monkeypatc
     assert room.read("canvas.csv") == canvas
 
 
+def test_the_assignment_is_forgotten_only_for_another_lab(course, tmp_path):
+    roster = save(tmp_path / "roster.csv", ROSTER)
+    course.grade({}, "--only", "2", "--roster", roster, "--assignment", "Quiz")
+    canvas = course.read("canvas.csv")
+    course.grade({}, "--lab", "lab2")
+    assert course.read("canvas.csv") == canvas
+    course.grade({}, "--lab", "lab1")
+    assert json.loads(course.read("grades.json"))["options"]["assignment"] is None
+
+
 def override(room, *rows):
     header = table(room.out / "overrides.csv")[0]
     return save(room.out / "overrides.csv", [header, *rows]).read_bytes()

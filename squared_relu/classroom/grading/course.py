@@ -74,7 +74,7 @@ def try_out(options: Options) -> bool:
 
 
 def _recall(options: Options, remembered: dict[str, object]) -> None:
-    if options.lab and options.lab != remembered.get("lab"):
+    if options.lab and remembered.get("lab") not in (None, options.lab):
         remembered["assignment"] = None  # it was another lab's column
     for name, value in remembered.items():
         if value is not None and name not in vars(options):
