@@ -93,6 +93,13 @@ def test_a_written_answer_that_is_not_found_can_still_be_marked(copy, room, tmp_
     assert room.sheet("canvas.csv")[1]["Lab 2 (71)"] == "24.0"
 
 
+def test_the_mark_of_a_blank_does_not_pass_to_an_answer_that_cannot_be_read(copy, room):
+    room.grade({"s1.ipynb": copy(solved=False)})
+    mark(room, {"s1": {"mark": "0"}})
+    room.grade({"s1.ipynb": copy().answer("review", 'review = """They say "faster""""')})
+    assert [row["mark"] for row in room.sheet("written.csv")] == ["", "0"]
+
+
 @pytest.mark.parametrize(
     ("edit", "words"),
     [

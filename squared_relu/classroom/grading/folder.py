@@ -105,7 +105,8 @@ def merge(
         else:
             if same_file:  # it is no later for being graded again
                 new.order[0] = old.order[0]
-            if old.status == "ok" and not new.problem:
+            unchanged = same_code or not old.source
+            if unchanged and old.status == "ok" and not new.problem:
                 new.earlier_name = old.student
     if kept and batch:
         remarks.append(f"files kept from earlier runs: {len(kept)}")
