@@ -261,6 +261,15 @@ def test_any_points_can_be_overridden_for_good(course, graded, tmp_path):
     assert "not a notebook" in course.sheet("grades.csv")[3]["status"]
 
 
+def test_the_lab_in_the_override_of_a_pdf_can_be_corrected(copy, room):
+    room.grade({"s1_lab1.ipynb": copy("lab1"), "s1_lab2.ipynb": copy(), "s2.pdf": "%PDF"})
+    room.folder = None
+    for lab in "lab1", "lab2", "lab1":
+        override(room, ["s2", lab, "automatic", "12"])
+        row = room.grade({})["s2.pdf"]
+        assert (row["lab"], row["points"]) == (lab, "12")
+
+
 @pytest.mark.parametrize(
     ("rows", "words"),
     [

@@ -37,6 +37,8 @@ def apply_overrides(path: Path, results: list[Result], former: set[tuple[str, st
         lab = row["lab"].lower().replace(" ", "")
         where = f"{path}, the row of {student or 'no student'}"
         theirs = [result for result in files[student] if not lab or result.lab in (lab, "")]
+        if not theirs and lab in graded:  # an unread file's lab may be an earlier override's
+            theirs = [result for result in files[student] if result.status == result.problem]
         if not theirs and (student, lab) in waiting:
             remarks.append(f"{where}: it waits until their file is graded again")
             continue
