@@ -337,6 +337,7 @@ def test_numbers_count_as_a_spreadsheet_rewrites_them(course, graded):
     assert course.run() == 0
     assert (points(course)["007"], points(course)["s1"]) == ("18.5", "18")
     assert "4.5 of 5" in course.read("feedback/007.html")
+    assert "007" not in str(course.grade({}, "--fresh", source=graded.folder))  # their row waits
 
 
 @pytest.mark.parametrize("sheet", ["written.csv", "overrides.csv"])

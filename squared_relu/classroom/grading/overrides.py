@@ -28,6 +28,7 @@ def apply_overrides(path: Path, results: list[Result], former: set[tuple[str, st
     numbered = [name for name in files if name.isdecimal()]
     graded = {result.lab: result.tasks for result in counted(results)}
     waiting = {(as_text(tidy(name)), typed) for name, lab in former for typed in (lab, "")}
+    waiting |= {(str(int(name)), lab) for name, lab in waiting if name.isdecimal()}
     remarks = []
     for row in sheet.rows:
         student = as_text(row["student"])
