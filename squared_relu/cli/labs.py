@@ -5,19 +5,22 @@ A file that is already there is never overwritten.
 
 import argparse
 from functools import partial
-from pathlib import Path
 
-from ..files import InputError, check_writable, write_atomically
+from ..files import InputError, check_writable, user_path, write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="where to write the notebooks")
+    parser.add_argument(
+        "folder", metavar="DIR", type=user_path, help="where to write the notebooks"
+    )
     parser.add_argument("--solutions", action="store_true", help="fill in the answers")
     parser.add_argument(
         "--seed", type=seed, default=0, metavar="N", help="picks the questions' numbers (default 0)"
     )
     parser.add_argument("--only", default="", metavar="LIST", help="such as 2.1,2.5,3.1-3.5")
-    parser.add_argument("--checks", type=Path, metavar="FILE", help="your own exercises, to add")
+    parser.add_argument(
+        "--checks", type=user_path, metavar="FILE", help="your own exercises, to add"
+    )
 
 
 def whole_number(text: str, least: int = 1, most: int = 10**6) -> int:

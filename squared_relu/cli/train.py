@@ -34,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = "relu, gelu, silu, relu2 (default), glu, bilinear, reglu, geglu or swiglu"
     add("--ffn", metavar="KIND", default="relu2", help=kinds)
     add("--device", metavar="D", default="cpu", help="cpu (default), cuda or mps")
-    add(
-        "--out", metavar="DIR", type=user_path, help="where to save (default: a new folder in runs)"
-    )
+    add("--out", metavar="DIR", type=user_path, help="where to save (default: a new one in runs)")
     for name, default, about in (
         ("steps", 1000, "training steps"),
         ("seed", 0, "decides the first weights and the order of the text"),

@@ -268,6 +268,10 @@ def test_the_lab_in_the_override_of_a_pdf_can_be_corrected(copy, room):
         override(room, ["s2", lab, "automatic", "12"])
         row = room.grade({})["s2.pdf"]
         assert (row["lab"], row["points"]) == (lab, "12")
+    assert "Graded by hand" in room.read("gradescope/s2/results.json")
+    override(room)
+    room.grade({})
+    assert "Graded by hand" not in room.read("gradescope/s2/results.json")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -119,3 +120,7 @@ def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch, capsys):
     for command in ["reproduce"], ["relufy", "model"]:
         args = parse([*command, "--out=~", "--text=~"])
         assert args.out == args.text == tmp_path
+    args = parse(["grade", "~", "--out=~", "--checks=~", "--roster=~"])
+    assert {args.submissions, args.out, Path(args.checks), Path(args.roster)} == {tmp_path}
+    args = parse(["labs", "~", "--checks=~"])
+    assert args.folder == args.checks == tmp_path

@@ -105,6 +105,8 @@ def settle(results: list[Result], exercises: Exercises, options: Options) -> Non
             result.tasks = assigned(tasks, options.lab_version or own or usual, only)
     best: dict[tuple[str, str], Result] = {}
     for result in sorted(results, key=_rank, reverse=True):
+        if result.problem:
+            result.note = ""  # an override wrote it, and does again if it is still there
         result.status = result.problem or ("ok" if result.tasks else "not in the assignment")
         if result.status == "ok":
             winner = best.setdefault((result.student, result.lab), result)
