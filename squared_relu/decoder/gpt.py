@@ -34,7 +34,8 @@ def read(model: Any, store: Store) -> Model:
     head_dim = config.dim // config.heads
     layers = []
     for layer in model.blocks:
-        qkv, out = store.matrices([layer.attention.qkv], [layer.attention.out])
+        qkv = store.matrix(layer.attention.qkv)
+        out = store.matrix(layer.attention.out)
         norm = store.norm(layer.attention_norm)
         attention = Attention(norm, qkv, out, config.heads, scaling=head_dim**-0.5)
         ffn = layer.ffn

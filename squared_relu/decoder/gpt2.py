@@ -13,7 +13,8 @@ def read(model: Any, store: Store) -> Model:
         scaling = head_dim**-0.5 if config.scale_attn_weights else 1.0
         if config.scale_attn_by_inverse_layer_idx:
             scaling /= number
-        qkv, out = store.matrices([layer.attn.c_attn], [layer.attn.c_proj])
+        qkv = store.matrix(layer.attn.c_attn)
+        out = store.matrix(layer.attn.c_proj)
         attention = Attention(store.norm(layer.ln_1), qkv, out, config.n_head, scaling)
         block = store.block(config.activation_function, up=layer.mlp.c_fc, down=layer.mlp.c_proj)
         layers.append(Layer(attention, store.norm(layer.ln_2), block))

@@ -25,11 +25,10 @@ def read(model: Any, store: Store) -> Model:
     layers = []
     for layer in body.layers[: config.num_hidden_layers]:
         attn = layer.self_attn
-        qkv, out = store.matrices([attn.q_proj, attn.k_proj, attn.v_proj], [attn.o_proj])
         attention = Attention(
-            store.norm(layer.input_layernorm),
-            qkv,
-            out,
+            norm=store.norm(layer.input_layernorm),
+            qkv=store.matrix(attn.q_proj, attn.k_proj, attn.v_proj),
+            out=store.matrix(attn.o_proj),
             heads=config.num_attention_heads,
             scaling=float(attn.scaling),
             qk_norm_eps=float(config.rms_norm_eps if nanochat else -1),

@@ -25,18 +25,22 @@ def _stack(stack: Any, store: Store, factor: float) -> Stack:
     for parts in stack.block:
         own, *crosses, last = parts.layer
         attn, mlp = own.SelfAttention, last.DenseReluDense
-        qkv, out = store.matrices([attn.q, attn.k, attn.v], [attn.o])
         attention = Attention(
-            store.norm(own.layer_norm), qkv, out, heads, scaling=1.0, position_bias=position_bias
+            norm=store.norm(own.layer_norm),
+            qkv=store.matrix(attn.q, attn.k, attn.v),
+            out=store.matrix(attn.o),
+            heads=heads,
+            scaling=1.0,
+            position_bias=position_bias,
         )
         projections = (mlp.wi_0, mlp.wo, mlp.wi_1) if config.is_gated_act else (mlp.wi, mlp.wo)
         block = store.block(config.dense_act_fn, *projections)
         layer = Layer(attention, store.norm(last.layer_norm), block)
         for cross in crosses:
             attn = cross.EncDecAttention
-            q, out, kv = store.matrices([attn.q], [attn.o], [attn.k, attn.v])
+            q, out = store.matrix(attn.q), store.matrix(attn.o)
             attention = Attention(store.norm(cross.layer_norm), q, out, heads, scaling=1.0)
-            layer = layer._replace(cross=attention, cross_kv=kv)
+            layer = layer._replace(cross=attention, cross_kv=store.matrix(attn.k, attn.v))
         layers.append(layer)
     return Stack(
         embeddings=store.table(stack.embed_tokens.weight),

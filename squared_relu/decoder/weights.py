@@ -119,21 +119,19 @@ class Store:
         self._slab = self._slab[start + size :]
         return as_array(room.view(dtype).view(tensor.shape).copy_(tensor))
 
-    def exact(self, *tensors: Tensor) -> list[ndarray]:
-        """Copies in one dtype: the narrowest that holds every value as it is."""
-        dtype = torch.float32
-        parts = [part for tensor in tensors for part in tensor.split(1024)]
+    def exact(self, tensor: Tensor) -> ndarray:
+        """A copy in the narrowest dtype that holds every value as it is."""
+        parts = tensor.split(1024)
         for narrow in torch.bfloat16, torch.float16:
             if self.savings.narrow and all(part.to(narrow).to(part).equal(part) for part in parts):
-                dtype = narrow
-                break
-        return [self.copy(tensor, dtype) for tensor in tensors]
+                return self.copy(tensor, narrow)
+        return self.copy(tensor, torch.float32)
 
     def table(self, weight: Tensor) -> ndarray:
         """An embedding, or the output matrix. If they are tied, they stay so."""
         key = weight.data_ptr(), weight.shape
         if key not in self._tables:
-            [self._tables[key]] = self.exact(weight)
+            self._tables[key] = self.exact(weight)
         return self._tables[key]
 
     def norm(self, module: Any, factor: float = 1) -> Norm:
@@ -146,23 +144,17 @@ class Store:
             centred=isinstance(module, nn.LayerNorm),
         )
 
-    def matrices(self, *groups: list[nn.Linear], by_neuron: object = None) -> list[Matrix]:
-        """For each group of projections, one matrix that gives all their outputs side by side.
-
-        The values of the projection `by_neuron` are stored transposed.
-        """
-        weights = [torch.cat([matrix(layer) for layer in group]) for group in groups]
-        biases = [np.concatenate([bias_of(layer) for layer in group]) for group in groups]
-        scales = [np.ones_like(bias) for bias in biases]
-        for i, group in enumerate(groups):
-            if self.savings.int8:
-                weights[i], scale = quantise(weights[i])
-                scales[i] = scale.numpy()
-            if by_neuron in group:
-                weights[i] = weights[i].T
+    def matrix(self, *layers: nn.Linear, transposed: bool = False) -> Matrix:
+        """One matrix that gives the outputs of all these projections, side by side."""
+        weight = torch.cat([matrix(layer) for layer in layers])
+        bias = np.concatenate([bias_of(layer) for layer in layers])
+        scale = torch.ones(len(weight))
         if self.savings.int8:
-            return list(map(Matrix, [self.copy(w, torch.int8) for w in weights], scales, biases))
-        return list(map(Matrix, self.exact(*weights), scales, biases))
+            weight, scale = quantise(weight)
+        if transposed:
+            weight = weight.T
+        values = self.copy(weight, torch.int8) if self.savings.int8 else self.exact(weight)
+        return Matrix(values, floats(scale), bias)
 
     def screen(self, layer: nn.Linear) -> ScreenArrays:
         parts = make_screen(matrix(layer), layer.bias)
@@ -179,12 +171,11 @@ class Store:
             raise ValueError(f"the decoder has {', '.join(ACTIVATIONS)}, but not {activation}")
         skips = self.savings.zeros and ACTIVATIONS[activation] in (RELU, RELU2)
         screened = skips and self.savings.screen and not self.savings.int8
-        groups = [[layer] for layer in (up, down, value) if layer]
-        first, last, *gated = self.matrices(*groups, by_neuron=down if skips else None)
+        first = self.matrix(up)
         return Block(
             up=first,
-            value=gated[0] if gated else first._replace(values=first.values[:0]),
-            down=last,
+            value=self.matrix(value) if value else first._replace(values=first.values[:0]),
+            down=self.matrix(down, transposed=skips),
             screen=self.screen(up) if screened else NO_SCREEN,
             activation=ACTIVATIONS[activation],
             skips=skips,

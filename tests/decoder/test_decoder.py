@@ -181,7 +181,7 @@ def test_16_bits_are_used_only_where_they_lose_nothing(dtype):
     model = model_of("arcee").to(dtype).float()
     ups = [layer.mlp.up_proj.weight.data for layer in model.model.layers]
     ups[1][-1, -1] = 1 + 2**-20
-    stored = [Store(Savings(), dim=200).exact(up)[0] for up in ups]
+    stored = [Store(Savings(), dim=200).exact(up) for up in ups]
     assert [values.itemsize for values in stored] == [2, 4]
     assert all(np.array_equal(as_tensor(a).float(), b) for a, b in zip(stored, ups, strict=True))
 
