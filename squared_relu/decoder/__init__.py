@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .check import check_copy
 from .families import read_model, stock_model
-from .generation import Generation
+from .generation import Generation, Texts
 from .gpt import GenerationConfig
 from .settings import Settings, check_number, read_settings
 from .vocabulary import Vocabulary
@@ -59,12 +59,11 @@ class Decoder:
         stock = stock_model(model)
         head = model.lm_head
         store = Store(savings, dim=head.weight.shape[1])
-        found = read_model(model, store)
-        self.stack = found.decoder
-        self.encoder = found.encoder
-        self.vocabulary = Vocabulary(head, store, found.cap)
+        self.stack = read_model(model, store)
+        self.encoder = self.stack.encoder
+        self.vocabulary = Vocabulary(head, store, self.stack.logit_cap)
         self.generation_config = getattr(model, "generation_config", GenerationConfig())
-        check_copy(model, stock, found, self.vocabulary, savings.int8)
+        check_copy(model, stock, self.stack, self.vocabulary, savings.int8)
 
     def generate(
         self, input_ids: Tensor, max_new_tokens: int | None = None, **settings: Any
@@ -101,7 +100,7 @@ class Decoder:
         length = 1 if self.encoder else ids.shape[1]
         chosen = read_settings(self.generation_config, settings, length)
         prompts = self._prompts(ids, attention_mask, chosen)
-        longest = max(map(len, prompts))
+        longest = max(map(len, prompts.values()))
         most = self.stack.longest
         if most and not self.stack.slides and longest + chosen.steps - 1 > most:
             raise ValueError(
@@ -110,13 +109,13 @@ class Decoder:
             )
         if self.encoder:
             check_number("decoder_start_token_id", chosen.start, Integral, 0, self._size - 1)
-        return Generation(self.stack, self.encoder, self.vocabulary, prompts, chosen)
+        return Generation(self.stack, self.vocabulary, prompts, chosen)
 
     @property
     def _size(self) -> int:
         return len(self.stack.embeddings)
 
-    def _prompts(self, ids: Tensor, mask: Tensor | None, settings: Settings) -> list[ndarray]:
+    def _prompts(self, ids: Tensor, mask: Tensor | None, settings: Settings) -> Texts:
         """Each row without its padding."""
         if mask is None:  # then we do as transformers does
             padded = settings.pad is not None and settings.pad not in settings.ends
@@ -134,7 +133,7 @@ class Decoder:
             raise ValueError("attention_mask may leave out tokens only at a prompt's ends")
         if not 0 <= ids[keep].min() <= ids[keep].max() < self._size:
             raise ValueError(f"input_ids must be from 0 to {self._size - 1:,}, as the model's are")
-        return [row[real].numpy() for row, real in zip(ids, keep, strict=True)]
+        return {sequence: row[keep[sequence]].tolist() for sequence, row in enumerate(ids)}
 
 
 def _encoders_read_padding() -> bool:

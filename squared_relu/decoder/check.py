@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ..layers import is_conv1d, matrix
-from .generation import KVCache, positions_of
+from .generation import KVCache, flatten
 from .gpt import is_ours
 from .vocabulary import Vocabulary
-from .weights import Model, quantise
+from .weights import Stack, quantise
 
 TOKENS = 8
 SPREAD = 20  # a logit this far below the best one is never chosen
@@ -19,10 +19,11 @@ SPREAD = 20  # a logit this far below the best one is never chosen
 TOLERANCE, INT8_TOLERANCE = 1e-4, 2e-2
 
 
-def check_copy(model: Any, stock: Any, copy: Model, vocabulary: Vocabulary, int8: bool) -> None:
+def check_copy(model: Any, stock: Any, copy: Stack, vocabulary: Vocabulary, int8: bool) -> None:
     """Refuse a copy whose logits are not the model's. `stock` is as in `stock_model`."""
-    count = min(TOKENS, copy.decoder.longest or TOKENS)
-    tokens = np.arange(count) * len(copy.decoder.embeddings) // count
+    count = min(TOKENS, copy.longest or TOKENS)
+    texts = {0: [n * len(copy.embeddings) // count for n in range(count)]}
+    tokens, at, _ = flatten(texts)
     _lend_weights(model, stock, int8)
     ids = torch.from_numpy(tokens)[None]
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
@@ -40,10 +41,10 @@ def check_copy(model: Any, stock: Any, copy: Model, vocabulary: Vocabulary, int8
     if not np.isfinite(best).all():
         raise ValueError("the model's logits are not finite; look for NaN in its weights")
 
-    cache = KVCache(copy.decoder, 1, count)
+    cache = KVCache(copy, 1, count)
     if copy.encoder:
-        cache.encode(copy.encoder, [tokens])
-    found = vocabulary.logits(cache.forward(tokens, positions_of([tokens])))
+        cache.encode(copy.encoder, texts)
+    found = vocabulary.logits(cache.forward(tokens, at))
 
     # A bias may ban any number of tokens, and must not loosen the test of the others.
     size = abs(best).max() + np.abs(logits - best[:, None]).clip(max=SPREAD).mean()

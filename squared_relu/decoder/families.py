@@ -22,7 +22,7 @@ from ..ffn import FFN, GATED, UNGATED
 from ..layers import DTYPES, PLAIN, is_replaced
 from ..sparse import SparseFFN
 from . import gpt, gpt2, llama, t5
-from .weights import Model, Store
+from .weights import Stack, Store
 
 FAMILIES = {  # by model_type: the class in transformers, and what copies its weights
     "t5": ("T5ForConditionalGeneration", t5.read),
@@ -33,7 +33,7 @@ FAMILIES = {  # by model_type: the class in transformers, and what copies its we
 }
 
 
-def read_model(model: Any, store: Store) -> Model:
+def read_model(model: Any, store: Store) -> Stack:
     """The family's copy of the model. A sliding window becomes a limit on the length."""
     if gpt.is_ours(model):
         return gpt.read(model, store)
@@ -41,15 +41,14 @@ def read_model(model: Any, store: Store) -> Model:
     from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
     _, read = FAMILIES[model.config.model_type]
-    found = read(model, store)
-    stack = found.decoder
+    stack = read(model, store)
     # A few tokens would not show a window, so see what cache transformers makes of the config.
     for layer in DynamicCache(config=model.config).layers:
         if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer):
             raise ValueError(f"the config asks for a {type(layer).__name__} in the cache")
         if layer.is_sliding and layer.sliding_window < (stack.longest or math.inf):
             stack = replace(stack, longest=layer.sliding_window, limited_by="sliding_window")
-    return replace(found, decoder=stack)
+    return stack
 
 
 def stock_model(model: Any) -> Any:

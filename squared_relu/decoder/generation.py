@@ -3,10 +3,8 @@
 Padding never enters. Every real token is one row of the stream, and knows its own sequence.
 """
 
-from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator
 from statistics import fmean
-from typing import Self
 
 import numpy as np
 import torch
@@ -24,6 +22,8 @@ from .vocabulary import Vocabulary
 from .weights import Stack
 
 NO_ROPE = np.empty((0, 0, 0), float32)
+
+Texts = dict[int, list[int]]  # each sequence's tokens, by its row in the batch
 
 
 class KVCache:
@@ -74,67 +74,61 @@ class KVCache:
         self.zeros = 1 - fired / neurons
         return normalise(x, stack.norm)
 
-    def encode(self, encoder: Stack, prompts: list[ndarray]) -> None:
+    def encode(self, encoder: Stack, prompts: Texts) -> None:
         """Run the encoder, and keep the keys and values that our layers make of its output."""
-        lengths = np.array([len(prompt) for prompt in prompts])
-        at = positions_of(prompts)
-        at = at._replace(visible=lengths[at.sequence])  # each token sees its whole prompt
-        x = KVCache(encoder, len(prompts), lengths.max()).forward(np.concatenate(prompts), at)
-        self.source_lengths: ndarray = lengths
+        tokens, at, lengths = flatten(prompts)
+        at = at._replace(visible=lengths)  # each token sees its whole prompt
+        x = KVCache(encoder, len(prompts), lengths.max()).forward(tokens, at)
+        self.source_lengths: ndarray = np.bincount(at.sequence)
         self.source_kv: ndarray = KVCache(self.stack, len(prompts), lengths.max()).kv
         for layer, kv in zip(self.stack.layers, self.source_kv, strict=True):
             made = threads.run(linear, x.size * x.shape[1], x, layer.cross_kv)
             kv[at.sequence, :, :, at.position] = made.reshape(len(x), 2, -1, self.stack.head_dim)
 
 
-def positions_of(prompts: list[ndarray]) -> Positions:
-    sequence = np.arange(len(prompts)).repeat([len(prompt) for prompt in prompts])
-    position = np.concatenate([np.arange(len(prompt)) for prompt in prompts])
-    return Positions(sequence, position, visible=position + 1)
+def flatten(texts: Texts, start: int = 0) -> tuple[ndarray, Positions, ndarray]:
+    """The tokens of each `text[start:]`, where each one stands, and the length of its text."""
+    rows = []
+    for sequence, text in texts.items():
+        for position in range(len(text))[start:]:
+            rows.append((text[position], sequence, position, len(text)))
+    tokens, sequences, positions, lengths = np.array(rows).T.copy()
+    return tokens, Positions(sequences, positions, visible=positions + 1), lengths
 
 
 def decode(
-    cache: KVCache, vocabulary: Vocabulary, prompts: list[ndarray], settings: Settings
+    cache: KVCache, vocabulary: Vocabulary, texts: Texts, settings: Settings
 ) -> Generator[tuple[Tensor, float, float], None, None]:
     """Each step's tokens, with the two figures that `Generation` reports."""
     generator = np.random.default_rng(settings.seed)
-    context = cache.kv.shape[-2]
-    texts = [deque(prompt, maxlen=context) for prompt in prompts]  # what each sequence can see
-    inputs, at, lengths = _from_the_start(texts, range(len(texts)))
-    for _ in range(settings.steps):
-        last = at.visible == lengths[at.sequence]  # marks each sequence's newest token
-        if len(inputs) - last.sum() >= prefill.TOKENS:
-            x = cache.forward(inputs, at, wanted=last)
+    _, batch, _, _, context, _ = cache.kv.shape
+    for step in range(settings.steps):
+        if step == 0 or max(map(len, texts.values())) > context:
+            # Past the context every token moves, so the cache is of no use.
+            texts = {sequence: text[-context:] for sequence, text in texts.items()}
+            tokens, at, lengths = flatten(texts)
         else:
-            x = cache.forward(inputs, at)[last]
+            tokens, at, lengths = flatten(texts, start=-1)
+        newest = at.visible == lengths
+        if len(tokens) - len(texts) >= prefill.TOKENS:
+            x = cache.forward(tokens, at, wanted=newest)
+        else:
+            x = cache.forward(tokens, at)[newest]
+
         candidates = vocabulary.candidates(x, settings.top_k)
-        new = [settings.pad] * len(prompts)
-        for sequence, (tokens, logits) in zip(at.sequence[last], candidates, strict=True):
-            new[sequence] = int(tokens[settings.choose(logits, generator)])
-        yield torch.tensor(new), cache.zeros, fmean(len(tokens) for tokens, _ in candidates)
-
-        going = [sequence for sequence in at.sequence[last] if new[sequence] not in settings.ends]
-        if not going:
+        new = [settings.pad] * batch
+        for sequence, (choices, logits) in zip(list(texts), candidates, strict=True):
+            token = int(choices[settings.choose(logits, generator)])
+            new[sequence] = token
+            texts[sequence].append(token)
+            if token in settings.ends:
+                del texts[sequence]
+        yield torch.tensor(new), cache.zeros, fmean(len(choices) for choices, _ in candidates)
+        if not texts:
             return
-        for sequence in going:
-            texts[sequence].append(new[sequence])
-        if lengths[going].max() == context:  # every token moves, so the cache is of no use
-            inputs, at, lengths = _from_the_start(texts, going)
-        else:
-            inputs = np.array([new[sequence] for sequence in going])
-            at = Positions(np.array(going), position=lengths[going], visible=lengths[going] + 1)
-            lengths += 1
 
 
-def _from_the_start(texts: list[deque], going: Sequence[int]) -> tuple[ndarray, Positions, ndarray]:
-    """The tokens of the texts that are still going, their positions, and every text's length."""
-    prompts = [np.array(texts[sequence]) for sequence in going]
-    at = positions_of(prompts)
-    at = at._replace(sequence=np.array(going)[at.sequence])
-    return np.concatenate(prompts), at, np.array([len(text) for text in texts])
-
-
-class Generation:
+class Generation(Iterator[Tensor]):
     """Iterate over it for the new tokens: at each step, a tensor with one for each prompt.
 
     A prompt that has ended gets the padding token. After each step, `zeros` is the share of zeros
@@ -142,23 +136,17 @@ class Generation:
     """
 
     def __init__(
-        self,
-        decoder: Stack,
-        encoder: Stack | None,
-        vocabulary: Vocabulary,
-        prompts: list[ndarray],
-        settings: Settings,
+        self, stack: Stack, vocabulary: Vocabulary, prompts: Texts, settings: Settings
     ) -> None:
-        starts = [np.array([settings.start])] * len(prompts) if encoder else prompts
-        cache = KVCache(decoder, len(prompts), max(map(len, starts)) + settings.steps)
-        if encoder:
-            cache.encode(encoder, prompts)
-        self._steps = decode(cache, vocabulary, starts, settings)
+        texts = prompts
+        if stack.encoder:  # it reads the prompts, and the texts start anew
+            texts = {sequence: [settings.start or 0] for sequence in prompts}
+        cache = KVCache(stack, len(texts), max(map(len, texts.values())) + settings.steps)
+        if stack.encoder:
+            cache.encode(stack.encoder, prompts)
+        self._steps = decode(cache, vocabulary, texts, settings)
         self.settings = settings
         self.zeros = self.logits = 0.0
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Tensor:
         tokens, self.zeros, self.logits = next(self._steps)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .weights import Attention, Layer, Model, Stack, Store, floats
+from .weights import Attention, Layer, Stack, Store, floats
 
 GATES = {"reglu": "relu", "geglu": "gelu", "swiglu": "silu"}  # each gated block's activation
 
@@ -27,7 +27,7 @@ def is_ours(model: object) -> bool:
     return (type(model).__module__, type(model).__name__) == ("squared_relu.gpt.model", "GPT")
 
 
-def read(model: Any, store: Store) -> Model:
+def read(model: Any, store: Store) -> Stack:
     config = model.config
     if config.conv:
         raise ValueError("the decoder lacks Primer's convolution; use the model's own generate")
@@ -44,7 +44,7 @@ def read(model: Any, store: Store) -> Model:
         else:
             block = store.block(config.ffn, up=ffn.up, down=ffn.down)
         layers.append(Layer(attention, store.norm(layer.ffn_norm), block))
-    stack = Stack(
+    return Stack(
         embeddings=store.table(model.embedding.weight),
         layers=layers,
         norm=store.norm(model.norm),
@@ -54,4 +54,3 @@ def read(model: Any, store: Store) -> Model:
         longest=config.context,
         slides=True,
     )
-    return Model(stack)

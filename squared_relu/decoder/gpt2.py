@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .weights import Attention, Layer, Model, Stack, Store, floats
+from .weights import Attention, Layer, Stack, Store, floats
 
 
-def read(model: Any, store: Store) -> Model:
+def read(model: Any, store: Store) -> Stack:
     config, body = model.config, model.transformer
     head_dim = config.n_embd // config.n_head
     layers = []
@@ -18,7 +18,7 @@ def read(model: Any, store: Store) -> Model:
         attention = Attention(store.norm(layer.ln_1), qkv, out, config.n_head, scaling)
         block = store.block(config.activation_function, up=layer.mlp.c_fc, down=layer.mlp.c_proj)
         layers.append(Layer(attention, store.norm(layer.ln_2), block))
-    stack = Stack(
+    return Stack(
         embeddings=store.table(body.wte.weight),
         layers=layers,
         norm=store.norm(body.ln_f),
@@ -27,4 +27,3 @@ def read(model: Any, store: Store) -> Model:
         position_embeddings=floats(body.wpe.weight),
         longest=len(body.wpe.weight),
     )
-    return Model(stack)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .weights import Attention, Layer, Model, Rope, Stack, Store, floats
+from .weights import Attention, Layer, Rope, Stack, Store, floats
 
 PROJECTIONS = {  # by model_type: what `Store.block` takes as `up`, `down` and any `value`
     "llama": ("gate_proj", "down_proj", "up_proj"),
@@ -11,7 +11,7 @@ PROJECTIONS = {  # by model_type: what `Store.block` takes as `up`, `down` and a
 }
 
 
-def read(model: Any, store: Store) -> Model:
+def read(model: Any, store: Store) -> Stack:
     config, body = model.config, model.model
     nanochat = config.model_type == "nanochat"
     rotary = body.rotary_emb
@@ -36,7 +36,7 @@ def read(model: Any, store: Store) -> Model:
         projections = map(layer.mlp.get_submodule, PROJECTIONS[config.model_type])
         block = store.block(config.hidden_act, *projections)
         layers.append(Layer(attention, store.norm(layer.post_attention_layernorm), block))
-    stack = Stack(
+    return Stack(
         embeddings=store.table(body.embed_tokens.weight),
         layers=layers,
         norm=store.norm(body.norm),
@@ -45,5 +45,5 @@ def read(model: Any, store: Store) -> Model:
         first_norm=store.norm(body.norm) if nanochat else None,
         rope=Rope(inv_freq, rotary.attention_scaling),
         longest=max(length, stretched),
+        logit_cap=config.final_logit_softcapping if nanochat else None,
     )
-    return Model(stack, cap=config.final_logit_softcapping if nanochat else None)

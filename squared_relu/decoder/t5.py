@@ -4,15 +4,15 @@ from typing import Any
 
 import torch
 
-from .weights import Attention, Layer, Model, Stack, Store, floats
+from .weights import Attention, Layer, Stack, Store, floats
 
 
-def read(model: Any, store: Store) -> Model:
+def read(model: Any, store: Store) -> Stack:
     factor = model.model_dim**-0.5 if model.config.scale_decoder_outputs else 1
-    return Model(_stack(model.decoder, store, factor), encoder=_stack(model.encoder, store, 1))
+    return _stack(model.decoder, store, factor, encoder=_stack(model.encoder, store))
 
 
-def _stack(stack: Any, store: Store, factor: float) -> Stack:
+def _stack(stack: Any, store: Store, factor: float = 1, encoder: Stack | None = None) -> Stack:
     config = stack.config
     heads = config.num_heads
     first = stack.block[0].layer[0].SelfAttention
@@ -48,4 +48,5 @@ def _stack(stack: Any, store: Store, factor: float) -> Stack:
         norm=store.norm(stack.final_layer_norm, factor),
         kv_heads=heads,
         head_dim=config.d_kv,
+        encoder=encoder,
     )

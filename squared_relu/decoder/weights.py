@@ -76,7 +76,7 @@ class Rope(NamedTuple):
 
 @dataclass(frozen=True)
 class Stack:
-    """Everything from the tokens to the last norm."""
+    """Everything from the tokens to the last norm. A family's `read` returns one."""
 
     embeddings: ndarray
     layers: list[Layer]
@@ -89,15 +89,8 @@ class Stack:
     longest: int | None = None  # the most tokens that it may be given
     limited_by: str = "length"  # what an error calls that limit
     slides: bool = False  # whether a longer text goes on, with only its latest tokens in view
-
-
-@dataclass(frozen=True)
-class Model:
-    """What a family's `read` returns. Each has its output layer in `lm_head`."""
-
-    decoder: Stack
-    encoder: Stack | None = None
-    cap: float | None = None  # NanoChat's logits are `cap * tanh(z / cap)`
+    encoder: "Stack | None" = None  # whose output the layers' `cross` attends to
+    logit_cap: float | None = None  # NanoChat's logits are `cap * tanh(z / cap)`
 
 
 class Store:
