@@ -8,6 +8,7 @@ copy with the model.
 
 import warnings
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
@@ -17,7 +18,6 @@ from torch import Tensor
 from .check import check_copy
 from .families import read_model, stock_model
 from .generation import Generation, Texts
-from .gpt import GenerationConfig
 from .settings import Settings, check_number, read_settings
 from .vocabulary import Vocabulary
 from .weights import Savings, Store
@@ -62,7 +62,7 @@ class Decoder:
         self.stack = read_model(model, store)
         self.encoder = self.stack.encoder
         self.vocabulary = Vocabulary(head, store, self.stack.logit_cap)
-        self.generation_config = getattr(model, "generation_config", GenerationConfig())
+        self.generation_config = getattr(model, "generation_config", SimpleNamespace())
         check_copy(model, stock, self.stack, self.vocabulary, savings.int8)
 
     def generate(

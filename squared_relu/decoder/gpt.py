@@ -1,25 +1,10 @@
 """The book's own GPT, which needs no transformers. Its tokens are bytes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from .weights import Attention, Layer, Stack, Store, floats
 
 GATES = {"reglu": "relu", "geglu": "gelu", "swiglu": "silu"}  # each gated block's activation
-
-
-@dataclass(frozen=True)
-class GenerationConfig:
-    """The settings that a caller may give, under transformers' names. The GPT sets none."""
-
-    max_new_tokens: int | None = None
-    min_length: int | None = None
-    do_sample: bool | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    eos_token_id: int | None = None
-    pad_token_id: int | None = None
 
 
 def is_ours(model: object) -> bool:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+Named = dict[str, Any]  # settings, under transformers' names
+
 NEW_TOKENS = 48  # unless the caller or the model says how many
 TOP_K = 50  # transformers' own default
 TOKENS = ("eos_token_id", "pad_token_id", "bos_token_id", "decoder_start_token_id")
@@ -80,14 +82,15 @@ class UnsupportedDefault(ValueError):
     """The model's generation_config asks for something that the decoder cannot do."""
 
 
-def read_settings(config: Any, given: dict[str, Any], length: int) -> Settings:
+def read_settings(config: Any, given: Named, length: int) -> Settings:
     """For outputs that start with `length` tokens. Refuses, by name, what it would not honour."""
-    known = vars(type(config)()).keys()
+    known = vars(type(config)()).keys()  # none, for the book's GPT
     for name in given:
-        if name == "max_length" or name not in {*known, "seed"}:
+        if name == "max_length" or name not in {*known, *_HONOURED, "min_length"}:
             raise ValueError(f"the decoder has no setting {name}")
     own = {name: value for name, value in vars(config).items() if name in known}
     values = {name: value for name, value in (own | given).items() if value is not None}
+
     if values.get("do_sample") and "top_k" not in given:
         values.setdefault("top_k", TOP_K)
     asked = any(given.get(name) is not None for name in _SAMPLING)
@@ -103,11 +106,20 @@ def read_settings(config: Any, given: dict[str, Any], length: int) -> Settings:
     check_number("top_p", top_p, Real, 0, 1)
     check_number("seed", seed, Integral, 0, 2**64 - 1)
     ends = np.ravel(values.get("eos_token_id", [])).tolist()
+    _refuse_others(values, given, length, samples=temperature > 0, can_end=bool(ends))
 
+    pad = values.get("pad_token_id", next(iter(ends), None))
+    start = values.get("decoder_start_token_id", values.get("bos_token_id"))
+    steps = _steps(values, length)
+    return Settings(steps, temperature, top_k, top_p, seed, frozenset(ends), pad, start)
+
+
+def _refuse_others(values: Named, given: Named, length: int, samples: bool, can_end: bool) -> None:
+    """Raise for any setting that would change the tokens, and that `Settings` has no place for."""
     idle = _HONOURED | _IDLE
-    if not temperature:
+    if not samples:
         idle |= _ONLY_SAMPLING
-    if not ends:
+    if not can_end:
         idle |= {"min_length", "min_new_tokens"}
     if "return_dict_in_generate" not in given:  # a caller who asks would look for the dict
         idle |= {"return_dict_in_generate"}
@@ -122,11 +134,6 @@ def read_settings(config: Any, given: dict[str, Any], length: int) -> Settings:
             f"pass {name}=None to go without it, or use the model's own generate"
         )
 
-    pad = values.get("pad_token_id", next(iter(ends), None))
-    start = values.get("decoder_start_token_id", values.get("bos_token_id"))
-    steps = _steps(values, length)
-    return Settings(steps, temperature, top_k, top_p, seed, frozenset(ends), pad, start)
-
 
 def _is_off(name: str, value: Any, length: int) -> bool:
     if name == "cache_implementation":
@@ -138,7 +145,7 @@ def _is_off(name: str, value: Any, length: int) -> bool:
     return not name.endswith("token_id") and value in (0, [], (), {})
 
 
-def _steps(values: dict[str, Any], length: int) -> int:
+def _steps(values: Named, length: int) -> int:
     most = values.get("max_length", length + NEW_TOKENS)
     if "max_new_tokens" not in values and most <= length:
         raise UnsupportedDefault(
