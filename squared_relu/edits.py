@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from .kernels.reference import Weights
 from .kernels.screen import make_screen, sample_of
+from .layers import layouts
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _GRAD = vars(torch._C.TensorBase)["grad"]
@@ -87,6 +88,7 @@ class KeptScreen:
 
     def __init__(self, weights: Weights, parameters: list[Tensor]) -> None:
         self.up, self.bias = weights.up, weights.up_bias
+        self._layouts = layouts([self.up, self.bias])
         self._counted: list[Tensor] = []
         for parameter in parameters:
             if not parameter.is_inference():
@@ -103,6 +105,10 @@ class KeptScreen:
             self.sample = None if self.up.is_cpu else sample_of(self.up).clone()
         self._seen: list[int | bytes] | None = self._state()
         _KEPT[self.screen.q.data_ptr()] = self
+
+    def is_of(self, up: Tensor, bias: Tensor | None) -> bool:
+        """Whether these are its weights, and they still lie where it reads its samples."""
+        return layouts([up, bias]) == layouts([self.up, self.bias]) == self._layouts
 
     def expire(self) -> None:
         self._seen = None

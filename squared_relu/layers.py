@@ -42,33 +42,9 @@ def matrix(layer: nn.Module) -> Tensor:
     return weight.T if is_conv1d(layer) else weight
 
 
-def layout(tensor: Tensor | None) -> tuple[object, ...]:
-    """Where a tensor's numbers lie. Two with one layout are the same numbers."""
-    if tensor is None:
-        return ()
-    return tensor.data_ptr(), tensor.numel(), tensor.stride()
-
-
-# A layer, the name of one of its parameters, that parameter, and its layout.
-Place = tuple[nn.Module, str, Tensor | None, tuple[object, ...]]
-
-
-def places_of(layers: Iterable[nn.Module]) -> list[Place]:
-    return [
-        (layer, name, parameter, layout(parameter))
-        for layer in layers
-        for name, parameter in layer._parameters.items()
-    ]
-
-
-def moved(places: list[Place]) -> bool:
-    """Whether a parameter has been replaced, or given other memory. It runs for every token."""
-    for layer, name, p, was in places:
-        if layer._parameters.get(name, layer) is not p:
-            return True
-        if p is not None and (p.data_ptr(), p.numel(), p.stride()) != was:  # `layout`, inlined
-            return True
-    return False
+def layouts(tensors: Iterable[Tensor | None]) -> list[object]:
+    """Where each tensor's numbers lie. Two with one layout are the same numbers."""
+    return [(t.data_ptr(), t.numel(), t.stride()) for t in tensors if t is not None]
 
 
 def store_by_neuron(down: nn.Linear, *ups: nn.Linear) -> None:

@@ -10,7 +10,6 @@ from torch.autograd.function import FunctionCtx
 from .edits import keeper_of
 from .kernels import choose
 from .kernels.reference import Weights
-from .layers import layout
 
 
 @torch.library.custom_op("squared_relu::down", mutates_args=())
@@ -39,7 +38,7 @@ def block(
     """The arguments are as in `Weights`. `q` stands for the screen, if that is of these weights."""
     weights = Weights(up, rows, up_bias, down_bias, squared, value=value, value_bias=value_bias)
     kept = None if q is None else keeper_of(q)
-    if kept and layout(kept.up) == layout(up) and layout(kept.bias) == layout(up_bias):
+    if kept and kept.is_of(up, up_bias):
         kept.refresh()
         weights = weights._replace(screen=kept.screen, sample=kept.sample)
     return choose.choose_block(weights, backend)(x.contiguous())

@@ -20,32 +20,20 @@ from .kernels import choose
 from .kernels.choose import Route, check_backend, choose_block, lone_down
 from .kernels.reference import Weights
 from .kernels.screen import Screen
-from .layers import (
-    Place,
-    altered,
-    check_dtype,
-    check_linears,
-    matrix,
-    moved,
-    places_of,
-    store_by_neuron,
-    traced,
-)
+from .layers import altered, check_dtype, check_linears, layouts, matrix, store_by_neuron, traced
 
 _OPERANDS = Tensor, torch.fx.Proxy
-InputKind = tuple[int, torch.dtype, torch.device]  # an input's last axis, dtype and device
 
 
 class _Prepared(NamedTuple):
     """What a block works out once, and uses for every token until its weights move."""
 
     route: Route  # the function from an input to the block's output
-    weights: Weights  # views of the parameters, and never copies
-    input_kind: InputKind
+    up: Tensor  # which an input must fit
     kept: KeptScreen | None  # keeps the screen true to the weights
-    parameters: list[Tensor]
-    settings: tuple[object, ...]
-    places: list[Place]
+    parts: list[object]  # what the block was made of
+    tensors: list[Tensor]  # whose memory the route reads
+    layouts: list[object]  # of those
 
 
 class SparseFFN(nn.Module):
@@ -172,16 +160,16 @@ class SparseFFN(nn.Module):
         prepared = self._current()
         if prepared is None:
             return self._dense(x)
-        x = _checked(x, prepared.weights.up, prepared.input_kind)
+        x = _checked(x, prepared.up)
         if not torch.is_grad_enabled():
             return prepared.route(x)
-        return operators.for_inference(prepared.route(x.detach()), x, *prepared.parameters)
+        return operators.for_inference(prepared.route(x.detach()), x, *prepared.tensors)
 
     def _compiled(self, x: Tensor) -> Tensor:
         weights = self._weights()
         if weights is None:
             return self._dense(x)
-        x = _checked(x, weights.up, _input_kind(weights.up))
+        x = _checked(x, weights.up)
         out = operators.block(
             x.detach(),
             up=weights.up,
@@ -194,7 +182,7 @@ class SparseFFN(nn.Module):
             squared=weights.squared,
             backend=self.backend,
         )
-        return operators.for_inference(out, x, *_parameters(*self._layers()))
+        return operators.for_inference(out, x, *self.parameters())
 
     def _dense(self, x: Tensor) -> Tensor:
         h = self.activations(x)
@@ -214,15 +202,20 @@ class SparseFFN(nn.Module):
         """Up, down and any gate, as they are now."""
         return [self._modules[name] for name in self._names]  # type: ignore[misc]
 
-    def _settings(self) -> tuple[object, ...]:
-        return self.activation, self.screen, self.backend, *self._modules.values()
+    def _parts(self) -> list[object]:
+        """The settings, the Linears, and the `id` of each parameter."""
+        parts: list[object] = [self.activation, self.screen, self.backend]
+        for layer in self._modules.values():
+            parts.append(layer)
+            parts.extend(map(id, layer._parameters.values()))  # type: ignore[union-attr]
+        return parts
 
     def _current(self) -> _Prepared | None:
         """What was prepared, brought up to date. It runs for every token."""
         prepared = self._prepared
-        if prepared is None or prepared.settings != self._settings():
+        if prepared is None or prepared.parts != self._parts():
             return self._prepare()
-        if moved(prepared.places):
+        if prepared.layouts != layouts(prepared.tensors):
             return self._prepare()
         if prepared.kept:
             prepared.kept.refresh()
@@ -254,26 +247,22 @@ class SparseFFN(nn.Module):
         weights = self._weights()
         if weights is None:
             return None
-        up, _, *gate = layers = self._layers()
+        tensors: list[Tensor] = list(self.parameters())
         kept = None
         if self.screen:
-            kept = KeptScreen(weights, _parameters(gate[0] if gate else up))
+            up, _, *gate = self._layers()
+            first = gate[0] if gate else up
+            kept = KeptScreen(weights, list(first.parameters()))
             weights = weights._replace(screen=kept.screen, sample=kept.sample)
-        prepared = _Prepared(
-            route=choose_block(weights, self.backend),
-            weights=weights,
-            input_kind=_input_kind(weights.up),
-            kept=kept,
-            parameters=_parameters(*layers),
-            settings=self._settings(),
-            places=places_of(layers),
-        )
+            tensors.append(kept.screen.q)  # sending the block to another process moves it
+        route = choose_block(weights, self.backend)
+        prepared = _Prepared(route, weights.up, kept, self._parts(), tensors, layouts(tensors))
         self._keep(prepared)
         return prepared
 
     def _keep(self, prepared: _Prepared | None) -> None:
         self._prepared = prepared
-        screen = prepared.weights.screen if prepared else None
+        screen = prepared.kept.screen if prepared and prepared.kept else None
         for name in Screen._fields:
             self.register_buffer(f"screen_{name}", getattr(screen, name, None), persistent=False)
 
@@ -309,24 +298,15 @@ class SparseFFN(nn.Module):
         return f"activation={self.activation!r}, screen={self.screen}, backend={self.backend!r}"
 
 
-def _parameters(*layers: nn.Module) -> list[Tensor]:
-    return [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
-
-
 def _bias(layer: nn.Linear) -> Tensor | None:
     return None if layer.bias is None else torch.detach(layer.bias)
 
 
-def _input_kind(up: Tensor) -> InputKind:
-    return up.shape[1], up.dtype, up.device
-
-
-def _checked(x: Tensor, up: Tensor, kind: InputKind) -> Tensor:
+def _checked(x: Tensor, up: Tensor) -> Tensor:
     """`x` as a block's kernels take it."""
-    if not x.ndim or (x.shape[-1], x.dtype, x.device) != kind:
-        if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
-            x = x.to(up.dtype)
-        check_operand("x", x, "the up weight", up, axis=1)
+    if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
+        x = x.to(up.dtype)
+    check_operand("x", x, "the up weight", up, axis=1)
     return x.contiguous()
 
 

@@ -143,6 +143,22 @@ def test_copies_are_independent_and_can_be_cast(clone, screen):
     assert torch.equal(model(x), before)
 
 
+@pytest.mark.parametrize("sent", ["parameters", "buffers"])
+@pytest.mark.parametrize("compiled", [False, True])
+@torch.no_grad()
+def test_a_block_lets_go_of_memory_that_moves_for_another_process(sent, compiled):
+    torch.compiler.reset()
+    dense, x = SquaredReLUFFN(64), torch.randn(1, 64)
+    sparse = SparseFFN.from_dense(copy.deepcopy(dense), screen=True, backend="numba")
+    run = torch.compile(sparse, fullgraph=True, backend="aot_eager") if compiled else sparse
+    run(x)
+    stale = sparse._prepared.kept
+    stale.refresh = Mock(side_effect=AssertionError("freed memory would be read"))
+    for tensor in getattr(sparse, sent)():
+        tensor.share_memory_()  # as a multiprocessing queue does
+    assert_close(run(x), dense(x))
+
+
 @screens
 def test_inference_mode(screen):
     x = torch.randn(16)
