@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, intp, ndarray, uintp
 
 from .cache import entry, inner
-from .products import aligned_empty, finish_dot
+from .products import aligned_empty, finish_dot, nonzero
 from .shares import in_shares, share_of
 from .simd import LANES, dot, fma, load, load_one, prefetch, store, zero_sums
 
@@ -48,16 +48,12 @@ def count_share(share: int, shares: int, h: ndarray, counts: ndarray) -> None:
 @in_shares
 def pack_share(share: int, shares: int, h: ndarray, sparse: Csr) -> None:
     indptr, indices, values = sparse
-    found = np.empty(h.shape[1], np.uint32)
+    found = np.empty(h.shape[1], intp)
     for token in share_of(share, shares, len(h)):
-        count = uintp(0)
-        for j in range(h.shape[1]):
-            found[count] = j
-            count += uintp(h[token, j] != 0)  # no branch to mispredict
-        for n in range(count):
-            at = uintp(indptr[token]) + n
-            indices[at] = found[n]
-            values[at] = h[token, found[n]]
+        live = nonzero(h, token, range(h.shape[1]), found)
+        for at, j in enumerate(live, indptr[token]):
+            indices[at] = j
+            values[at] = h[token, j]
 
 
 @entry
