@@ -130,7 +130,7 @@ class SparseFFN(nn.Module):
 
     @classmethod
     def _from_found(cls, block: FoundBlock, screen: bool, backend: str) -> Self:
-        sparse = cls.from_linears(
+        sparse = cls(
             block.up,
             block.down,
             gate=block.gate,
@@ -142,7 +142,7 @@ class SparseFFN(nn.Module):
         order = block.owner._modules.items()  # of the keys
         sparse._modules = {name: layer for name, layer in order if name in sparse._names}
         sparse._drops = not is_alone(block, training=True)
-        return sparse
+        return sparse._convert()
 
     def _convert(self) -> Self:
         up, down, *gate = self._layers()

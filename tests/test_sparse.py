@@ -131,6 +131,15 @@ def test_the_screen_is_made_again_only_after_an_edit_and_in_place(monkeypatch):
     assert sparse.screen_q is q and q[5, 5] == 127
 
 
+def test_the_first_token_finds_a_gated_blocks_screen_made():
+    dense = make_ffn("reglu", 16)
+    dense._modules = {"gate": dense.gate, "up": dense.up, "down": dense.down}  # as in Llama
+    sparse = SparseFFN.from_dense(dense, screen=True)
+    q = sparse.screen_q
+    sparse(torch.randn(16))
+    assert sparse.screen_q is q
+
+
 @screens
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 @torch.no_grad()
