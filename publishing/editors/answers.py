@@ -15,9 +15,10 @@ import linecache
 import math
 import re
 import textwrap
+import tokenize
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -45,6 +46,11 @@ _NO_LIBRARY = re.compile(
     r"|'numpy\.\w+' object has no attribute|unexpected keyword argument 'dim'"
 )
 _LIBRARIES = "\nThis page has NumPy as `np`, and `triton` and `tl`, but no PyTorch."
+_NEW_F_STRING = (
+    "the grader may run Python 3.11, where an f-string's braces cannot hold its own kind of quote, "
+    "a backslash or a line break"
+)
+_TORCH = re.compile(r"\b(torch|nn|F)\b")  # the grader has these, and the page does not
 _TASKS = chapter.CHECKS | {t.name: t for tasks in load_exercises().values() for t in tasks}
 
 
@@ -148,9 +154,12 @@ class Session:
 
     def _execute(self, cell: str, statement: ast.stmt) -> list[tuple[str, ast.stmt, BaseException]]:
         """Run one statement. Return it if it used a name that is not yet defined."""
+        module = ast.Module([statement], [])
+        if "annotations" not in self.names:  # from `__future__`
+            module = _EagerHints().visit(module)
         try:
             with self._listening(cell):
-                exec(compile(ast.Module([statement], []), _file(cell), "exec"), self.names)
+                exec(compile(module, _file(cell), "exec"), self.names)
         except NameError as error:
             return [(cell, statement, error)]
         except BaseException as error:
@@ -209,6 +218,26 @@ class Session:
                 verdict.printed += out.getvalue()
 
 
+class _EagerHints(ast.NodeTransformer):
+    """Evaluate type hints where they stand, as the grader's Python does. The page's defers them."""
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> list[ast.stmt]:
+        self.generic_visit(node)
+        hints = [arg.annotation for arg in ast.walk(node.args) if isinstance(arg, ast.arg)]
+        return [*self._evaluate([*hints, node.returns]), node]
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        self.generic_visit(node)
+        hints = [part.annotation for part in node.body if isinstance(part, ast.AnnAssign)]
+        node.body += self._evaluate(hints)
+        return node
+
+    def _evaluate(self, hints: Iterable[ast.expr | None]) -> Iterator[ast.stmt]:
+        for hint in hints:
+            if hint and not _TORCH.search(ast.unparse(hint)):
+                yield ast.copy_location(ast.Expr(hint), hint)
+
+
 class _Printed(io.StringIO):
     def write(self, text: str) -> int:
         if (room := _PRINTED - self.tell()) >= 0:
@@ -228,7 +257,25 @@ def _import(
 
 
 def _parse(code: str) -> list[ast.stmt]:
-    return ast.parse(code, feature_version=(3, 11)).body  # the oldest Python that may grade it
+    tree = ast.parse(code, feature_version=(3, 11))  # the oldest Python that may grade it
+    _refuse_new_f_strings(code)
+    return tree.body
+
+
+def _refuse_new_f_strings(code: str) -> None:
+    """Python 3.12 allowed more between an f-string's braces, which `feature_version` overlooks."""
+    quotes: list[str] = []  # of the f-strings that are open
+    for token in tokenize.generate_tokens(io.StringIO(code).readline):
+        kind = tokenize.tok_name[token.type]
+        if kind == "FSTRING_END":
+            quotes.pop()
+        around = quotes[:-1] if kind == "FSTRING_MIDDLE" else quotes
+        for quote in around:
+            line_break = len(quote) == 1 and "\n" in token.string
+            if quote in token.string or "\\" in token.string or line_break:
+                raise SyntaxError(_NEW_F_STRING, ("", *token.start, token.line))
+        if kind == "FSTRING_START":
+            quotes.append(token.string.lstrip("fFrR"))
 
 
 def _file(cell: str) -> str:

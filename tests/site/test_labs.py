@@ -90,6 +90,31 @@ def test_every_exercise_is_solved_in_its_page_and_graded_alike(page, address, co
     ]
 
 
+def test_the_pages_newer_python_passes_only_what_the_graders_does(page, address):
+    def printing(words):
+        return gate.replace("hidden):", f"hidden):\n        print({words})", 1)
+
+    visit(page, address, 1, "?only=1.2")
+    gate = handed("1.2", "lab1").source("SquaredGate")
+    hinted = gate.replace("self, x)", "self, x: NDArray)")
+    words = {
+        hinted: "name 'NDArray' is not defined",
+        gate.replace("self, x)", "self, x) -> np.array[float]"): "not subscriptable",
+        gate.replace(":\n", ":\n    up: NDArray\n", 1): "name 'NDArray' is not defined",
+        printing('f"{", ".join("ab")}"'): "Python 3.11",
+        printing("f\"{'\\n'.join('ab')}\""): "Python 3.11",
+        printing('f"{dim +\n1}"'): "Python 3.11",
+        printing("f\"\\\"{', '.join('ab')}\\n{f'{dim:>{3}}'}\""): "Right, ",
+        gate.replace("self, x)", "self, x: torch.Tensor) -> np.ndarray"): "Right, ",
+        f"from numpy.typing import NDArray\n{hinted}": "Right, ",
+        f"from __future__ import annotations\n{hinted}": "Right, ",
+    }
+    box = editor(page, "SquaredGate")
+    for code, expected in words.items():
+        assert run(box, code).startswith("Right") == (expected == "Right, "), code
+        assert expected in box.inner_text(), code
+
+
 def test_an_assignment_is_done_across_two_pages_and_graded_alike(page, address, copy, room):
     visit(page, address, 2, "?seed=7&only=2.1,2.5,3.1-3.5")
     assert headings(page) == ["2.1", "2.5"]
