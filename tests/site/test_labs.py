@@ -195,6 +195,28 @@ def test_a_private_exercise_comes_with_the_notebook_that_is_handed_out(
     assert text(editor(page, "most_rows")) == RIGHT
 
 
+def test_private_answers_outlast_another_notebook_and_reach_every_tab(page, address, private):
+    other = page.context.new_page()
+    other.on("dialog", lambda question: question.accept())
+    for tab in page, other:
+        visit(tab, address, 2, "?seed=0")
+    upload(page, handed("2.10", solved=False, checks=private))
+    page.locator(".lab-private").get_by_label("Your written answer").fill("Because.")
+    notebook = handed("2.9", solved=False, checks=private)
+    upload(page, notebook)
+    assert headings(page)[-2:] == ["2.9", "2.10"]
+    write(editor(page, "most_rows"), RIGHT)
+    expect(editor(other, "most_rows")).to_contain_text("axis=1")
+    assert re.search(b"axis=1.*Because", hand_in(other), re.S)
+
+    upload(page, notebook.text().replace("most_rows", "renamed").encode())
+    assert headings(page)[-3:] == ["2.8", "2.9", "2.10"]
+    expect(editor(other, "renamed")).to_be_visible()
+    press(other.locator("hand-in"), "Clear my work")
+    expect(page.locator(".lab-private")).to_have_count(0)
+    assert not re.search("Because|axis=1", other.evaluate("JSON.stringify(localStorage)"))
+
+
 def test_opening_a_notebook_takes_classes_and_numbers_with_what_they_need(page, address, copy):
     visit(page, address, 1)
     write(editor(page, "calibrate"), "mine")

@@ -4,7 +4,7 @@ import { Assignment, HEADING, PAGE } from "./assignment.js";
 import { Answer, Editor } from "./editor.js";
 import * as notebook from "./notebook.js";
 import { Runner, button, make } from "./parts.js";
-import { privateExercises, section } from "./private.js";
+import { merged, privateExercises, section } from "./private.js";
 import * as saved from "./saved.js";
 import { neededBy, statements } from "./statements.js";
 
@@ -177,12 +177,12 @@ class HandIn extends HTMLElement {
     if (file.size > 50e6) throw new Error("That file is larger than 50 MB, so nothing was changed.");
     const opened = notebook.parse(await file.arrayBuffer());
     const brought = privateExercises(opened, NAMES);
-    const exercises = brought.length ? brought : handedOut;
+    const exercises = merged(handedOut, brought);
     const whole = notebook.withPrivate(await blank(), exercises);
     const { found, drafts, leftOut } = notebook.read(whole, opened, [...NAMES, ...exercises.map(({ name }) => name)]);
     const question = `Replace the answers on this page with those in ${file.name}? Where it has none, yours stay.`;
     if (Object.keys(found).length && !confirm(question)) return "Nothing was changed.";
-    if (brought.length) keepPrivate(brought);
+    if (brought.length) keepPrivate(exercises);
     for (const answer of answers()) {
       const cell = found[answer.name] ?? (answer.text === answer.original && drafts[answer.name]);
       if (cell) answer.cell = cell;
@@ -205,6 +205,7 @@ class HandIn extends HTMLElement {
     const others = assignment.whole ? "" : ", also those to exercises outside this assignment";
     if (!confirm(`Remove all your answers to this lab from this browser${others}? Download them first, if you want to keep them.`)) return;
     for (const answer of select("kernel-editor, written-answer")) answer.clear();
+    saved.clear(); // also the answers to private exercises that the page no longer has
     keepPrivate([]);
     this.news.textContent = "Your answers are cleared.";
   }
@@ -285,3 +286,8 @@ select(".editors-notice")[0].replaceChildren(said, opener, news);
 select(".lab-steps")[0].open = false;
 showPrivate(saved.load("private exercises").exercises ?? []);
 showAssignment();
+saved.follow("private exercises", ({ version, exercises = [] }) => {
+  if (!version) return;
+  showPrivate(exercises);
+  showAssignment();
+});

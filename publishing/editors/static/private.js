@@ -29,6 +29,14 @@ export function privateExercises(notebook, taken) {
   return exercises;
 }
 
+/** Both lists, in order. An exercise that is `brought` replaces one with its name or its number. */
+export function merged(kept, brought) {
+  const number = ({ cells }) => source(cells[0]).match(HEADING)[1];
+  const isReplaced = (old) => brought.some((exercise) => exercise.name === old.name || number(exercise) === number(old));
+  const all = [...kept.filter((old) => !isReplaced(old)), ...brought];
+  return all.sort((a, b) => number(a).slice(2) - number(b).slice(2));
+}
+
 /** A question's paragraphs and its blocks of code. Any other Markdown shows as it was typed. */
 function prose(text) {
   const paragraph = (words) => make("p", {}, ...(/^\*[^*]+\*$/.test(words) ? [make("em", {}, words.slice(1, -1))] : withCode(words)));

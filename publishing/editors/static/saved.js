@@ -30,6 +30,15 @@ export function save(name, entry) {
   }
 }
 
+/** Empty every entry of this page. Other tabs follow an empty entry, and not a removed one. */
+export function clear() {
+  try {
+    for (const key of Object.keys(localStorage)) if (key.startsWith(PREFIX)) save(key.slice(PREFIX.length), {});
+  } catch {
+    // Storage is switched off, so it holds nothing.
+  }
+}
+
 /** Call `take` with what another tab saves, also if that was while this page slept in the history. */
 export function follow(name, take) {
   addEventListener("storage", (event) => event.key === PREFIX + name && event.newValue && take(read(event.newValue)));
