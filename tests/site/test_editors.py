@@ -338,6 +338,23 @@ def test_opening_a_notebook_loses_no_answer_on_the_page(lab, copy, right):
     assert (text(editor(lab, FIRST)), essay.input_value()) == (f"my {FIRST}", "my words")
 
 
+def test_opening_one_notebook_after_another_keeps_the_answer_that_was_typed(lab, copy, right):
+    box = editor(lab, FIRST)
+    older = copy("lab3", solved=False).answer(FIRST, right[FIRST] + "  # older")
+    write(box, "mine")
+    upload(lab, older)
+    reload(lab)
+    upload(lab, copy("lab3"))
+    press(box, "Undo the import")
+    assert text(box) == "mine"
+
+    upload(lab, older)
+    write(box, "mine again")
+    upload(lab, copy("lab3"))
+    press(box, "Undo the import")
+    assert text(box) == "mine again"
+
+
 def test_a_verdict_stands_only_while_all_that_it_needs_does(lab, right):
     box, below = editor(lab, FIRST), editor(lab, SECOND)
     stub, stale, kept = text(below), "Changed since the last run.", "Last run: Right, 2 points."

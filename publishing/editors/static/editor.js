@@ -10,12 +10,13 @@ export class Answer extends HTMLElement {
   unsaved = make("div", { className: "editor-message editor-note", role: "alert", hidden: true });
   undo = button("", () => this.replace(this.replaced.text, "swap"));
   replaced; // the work that a button last took the place of, and the cause
+  imported; // the text that a notebook last brought
   lastRun; // its outcome and points, and the basis that they rest on
 
   restore() {
-    const take = ({ text = this.original, replaced, lastRun }) => {
+    const take = ({ text = this.original, replaced, imported, lastRun }) => {
       if (text !== this.text) this.load(text);
-      Object.assign(this, { replaced, lastRun });
+      Object.assign(this, { replaced, imported, lastRun });
       this.changed();
     };
     take(saved.load(this.name));
@@ -25,14 +26,17 @@ export class Answer extends HTMLElement {
 
   save() {
     const text = this.text === this.original ? undefined : this.text; // it then follows the book
-    this.unsaved.hidden = saved.save(this.name, { text, replaced: this.replaced, lastRun: this.lastRun });
+    this.unsaved.hidden = saved.save(this.name, { text, replaced: this.replaced, imported: this.imported, lastRun: this.lastRun });
     this.unsaved.textContent = "This browser cannot save your work, so copy or download it before you leave the page.";
   }
 
   /** Put `text` in place of the reader's work, which is kept, so that one click brings it back. */
   replace(text, cause) {
     if (text === this.text) return;
-    if (this.text !== this.original) this.replaced = { text: this.text, cause };
+    // The last notebook's text is still in its file, so the next one leaves the reader's own to Undo.
+    const isSpare = cause === "import" && this.replaced && this.text === this.imported;
+    if (this.text !== this.original && !isSpare) this.replaced = { text: this.text, cause };
+    this.imported = cause === "import" ? text : undefined;
     this.lastRun = undefined;
     this.text = text;
     this.edited();
@@ -40,7 +44,7 @@ export class Answer extends HTMLElement {
 
   clear() {
     this.replace(this.original);
-    this.replaced = this.lastRun = undefined;
+    this.replaced = this.imported = this.lastRun = undefined;
     this.edited();
   }
 
