@@ -9,7 +9,6 @@ import weakref
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor, nn
 
 from .kernels.reference import Weights
@@ -76,11 +75,12 @@ def _alias(tensor: Tensor, inference: bool) -> Tensor:
         return alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
-def _runs_of(weights: Tensor) -> ndarray:
+def _runs_of(weights: Tensor) -> memoryview:
     """A view of the bytes of a few short runs, evenly spaced. Each costs one miss of the cache."""
     length = min(RUNS, weights.numel())
     step = (weights.numel() - length) // (RUNS - 1)
-    return np.from_dlpack(weights.as_strided((RUNS, length), (step, 1)).view(torch.uint8))
+    runs = weights.as_strided((RUNS, length), (step, 1))
+    return np.from_dlpack(runs.view(torch.uint8)).data
 
 
 class KeptScreen:

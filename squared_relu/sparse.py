@@ -29,7 +29,8 @@ class _Prepared(NamedTuple):
     """What a block works out once, and uses for every token until its weights move."""
 
     route: Route  # the function from an input to the block's output
-    up: Tensor  # which an input must fit
+    up: Tensor
+    fits: tuple[int, torch.dtype, torch.device]  # an input's last axis, dtype and device
     kept: KeptScreen | None  # keeps the screen true to the weights
     parts: list[object]  # what the block was made of
     tensors: list[Tensor]  # whose memory the route reads
@@ -160,7 +161,9 @@ class SparseFFN(nn.Module):
         prepared = self._current()
         if prepared is None:
             return self._dense(x)
-        x = _checked(x, prepared.up)
+        if not x.ndim or (x.shape[-1], x.dtype, x.device) != prepared.fits:
+            x = _checked(x, prepared.up)
+        x = x.contiguous()
         if not torch.is_grad_enabled():
             return prepared.route(x)
         return operators.for_inference(prepared.route(x.detach()), x, *prepared.tensors)
@@ -254,9 +257,15 @@ class SparseFFN(nn.Module):
             first = gate[0] if gate else up
             kept = KeptScreen(weights, list(first.parameters()))
             weights = weights._replace(screen=kept.screen, sample=kept.sample)
-            tensors.append(kept.screen.q)  # sending the block to another process moves it
-        route = choose_block(weights, self.backend)
-        prepared = _Prepared(route, weights.up, kept, self._parts(), tensors, layouts(tensors))
+        prepared = _Prepared(
+            route=choose_block(weights, self.backend),
+            up=weights.up,
+            fits=(weights.up.shape[1], weights.up.dtype, weights.up.device),
+            kept=kept,
+            parts=self._parts(),
+            tensors=tensors,
+            layouts=layouts(tensors),
+        )
         self._keep(prepared)
         return prepared
 
@@ -285,10 +294,12 @@ class SparseFFN(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**super().__getstate__(), "_prepared": None}
+        """Without the screen. Sending it to another process would move it from under a kernel."""
+        return {**super().__getstate__(), "_prepared": None, "_buffers": {}}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__(state)
+        self._keep(None)
         with suppress(TypeError, ValueError):  # it has an adapter, or is quantised
             check_linears(*self._layers())
             store_by_neuron(self._layers()[1])  # release 0.1.0 kept a copy instead
@@ -303,11 +314,11 @@ def _bias(layer: nn.Linear) -> Tensor | None:
 
 
 def _checked(x: Tensor, up: Tensor) -> Tensor:
-    """`x` as a block's kernels take it."""
+    """`x`, if it fits the up weight or autocast makes it fit."""
     if x.dtype != up.dtype and torch.is_autocast_enabled(x.device.type):
         x = x.to(up.dtype)
     check_operand("x", x, "the up weight", up, axis=1)
-    return x.contiguous()
+    return x
 
 
 class Refused(ValueError, TypeError):

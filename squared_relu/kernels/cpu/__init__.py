@@ -97,5 +97,12 @@ def _compiled(block: loops.Block) -> Callable[..., int]:
 
 
 def _matrix(values: Tensor, bias: Tensor | None, outputs: int) -> loops.Matrix:
-    bias = values.new_zeros(outputs) if bias is None else bias
-    return loops.Matrix(as_array(values), scale=np.ones(outputs, np.float32), bias=as_array(bias))
+    scale = _filled(1, outputs, torch.float32)
+    offset = _filled(0, outputs, values.dtype) if bias is None else as_array(bias)
+    return loops.Matrix(as_array(values), scale, offset)
+
+
+@functools.cache
+def _filled(value: float, length: int, dtype: torch.dtype) -> np.ndarray:
+    """All blocks share it, so it stays in the processor's cache."""
+    return as_array(torch.full([length], value, dtype=dtype, device="cpu"))

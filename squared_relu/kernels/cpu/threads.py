@@ -1,6 +1,7 @@
 """Running a compiled loop on as many of Numba's threads as is safe."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -34,21 +35,30 @@ def _start_threads() -> int:
     return most
 
 
-_MOST = _start_threads()
-_OWNER = os.getpid()  # Numba's threads do not survive a fork, so a child works alone
+_most = _start_threads()
 _lock = threading.RLock()  # its usual thread pool on macOS aborts if two callers enter at once
 _load = Load()
-_free = _MOST  # cores, when we last looked
+_free = _most  # cores, when we last looked
+
+
+def _work_alone() -> None:
+    """Numba's threads do not survive a fork, and a child that woke them would die."""
+    global _most
+    _most = 1
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_work_alone)
 
 
 def run(loop: Callable[..., Result], work: int, *args: object) -> Result:
     """`loop(shares, *args)`, with a share for each thread. `work` counts the weights to read."""
-    shares = min(_MOST, torch.get_num_threads(), work // WEIGHTS_PER_THREAD)
-    if shares <= 1 or os.getpid() != _OWNER:
+    shares = min(_most, torch.get_num_threads(), work // WEIGHTS_PER_THREAD)
+    if shares <= 1:
         return loop(1, *args)
     with _lock:
         free = _free_cores()
-        if free >= _MOST:
+        if free >= _most:
             return loop(shares, *args)
         usual = numba.get_num_threads()
         numba.set_num_threads(min(free, shares))  # the shares stay, and so the order of the sums
