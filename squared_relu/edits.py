@@ -103,6 +103,9 @@ class KeptScreen:
         with torch.inference_mode(False):
             self.screen = make_screen(self.up, self.bias)
             self.sample = None if self.up.is_cpu else sample_of(self.up).clone()
+            # For the module to hand out. On a CPU they have storages of their own on the same
+            # memory, so that `share_memory_` on one frees nothing that a kernel reads.
+            self.buffers = [torch.from_dlpack(t) if t.is_cpu else t for t in self.screen]
         self._seen: list[int | bytes] | None = self._state()
         _KEPT[self.screen.q.data_ptr()] = self
 

@@ -6,6 +6,7 @@ weights, and from there to a kernel. Under `torch.compile` it goes by way of `op
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -271,9 +272,9 @@ class SparseFFN(nn.Module):
 
     def _keep(self, prepared: _Prepared | None) -> None:
         self._prepared = prepared
-        screen = prepared.kept.screen if prepared and prepared.kept else None
-        for name in Screen._fields:
-            self.register_buffer(f"screen_{name}", getattr(screen, name, None), persistent=False)
+        buffers = prepared.kept.buffers if prepared and prepared.kept else []
+        for name, buffer in zip_longest(Screen._fields, buffers):
+            self.register_buffer(f"screen_{name}", buffer, persistent=False)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """A move or a cast lets go of the old weights, and makes the screen for the new ones."""
@@ -294,7 +295,7 @@ class SparseFFN(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, object]:
-        """Without the screen. Sending it to another process would move it from under a kernel."""
+        """Without the screen, which is made again from the weights."""
         return {**super().__getstate__(), "_prepared": None, "_buffers": {}}
 
     def __setstate__(self, state: dict[str, object]) -> None:

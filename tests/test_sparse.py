@@ -161,10 +161,16 @@ def test_a_block_lets_go_of_memory_that_moves_for_another_process(sent, compiled
     sparse = SparseFFN.from_dense(copy.deepcopy(dense), screen=True, backend="numba")
     run = torch.compile(sparse, fullgraph=True, backend="aot_eager") if compiled else sparse
     run(x)
-    stale = sparse._prepared.kept
-    stale.refresh = Mock(side_effect=AssertionError("freed memory would be read"))
+    kept = sparse._prepared.kept
+    addresses = [part.data_ptr() for part in kept.screen]
+    if sent == "parameters":
+        kept.refresh = Mock(side_effect=AssertionError("freed memory would be read"))
     for tensor in getattr(sparse, sent)():
         tensor.share_memory_()  # as a multiprocessing queue does
+    assert [part.data_ptr() for part in kept.screen] == addresses
+    assert_close(run(x), dense(x))
+    for block in sparse, dense:
+        block.up.weight.neg_()
     assert_close(run(x), dense(x))
 
 

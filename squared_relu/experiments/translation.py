@@ -183,7 +183,7 @@ def _time_many(name: str, texts: list[str], steps: int) -> Results:
         "decoder": lambda _: decoder.generate(**inputs, max_new_tokens=steps),
     }
     same = torch.equal(*(generate(0) for generate in contenders.values()))  # which warms them up
-    seconds = race(contenders, seconds=0, warm_up=False)
+    seconds = race(contenders, rounds=5, seconds=0, warm_up=False)
     return {"shape": inputs["input_ids"].shape, "same": same, "seconds": seconds}
 
 
