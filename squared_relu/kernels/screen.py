@@ -47,11 +47,16 @@ def make_screen(up: Tensor, bias: Tensor | None = None, *, bits: int = 8) -> Scr
         raise ValueError(f"the screen's proof holds up to dim {MAX_DIM}, not {dim}")
     gamma = 2 * (dim + 8) * 2.0**-24
     # On the CPU, since not every device has float64; a few rows at a time, to spare memory.
-    pieces = [_quantise(w.cpu().double(), bits, gamma) for w in up.split(2**17 // dim + 1)]
-    q, scale, slack = (torch.cat(parts) for parts in zip(*pieces, strict=True))
+    q = torch.empty_like(up, dtype=torch.int8, memory_format=torch.contiguous_format)
+    scale = q.new_empty(hidden, dtype=torch.float32)
+    slack = torch.empty_like(scale)
+    band = 2**17 // dim + 1
+    for top in range(0, hidden, band):
+        rows = slice(top, top + band)
+        q[rows], scale[rows], slack[rows] = _quantise(up[rows].cpu().double(), bits, gamma)
     b = torch.zeros(hidden) if bias is None else bias.cpu().double()
     offset = (b + gamma * b.abs()).float()
-    return Screen(*(part.to(up.device) for part in (q, scale, slack, offset)))
+    return Screen(q, scale, slack, offset.to(up.device))
 
 
 def _quantise(w: Tensor, bits: int, gamma: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,7 +67,7 @@ def _quantise(w: Tensor, bits: int, gamma: float) -> tuple[Tensor, Tensor, Tenso
     q = (w / scale[:, None]).round()
     copy = q * scale[:, None]
     slack = ((w - copy).norm(dim=1) + gamma * (norm + copy.norm(dim=1))) * (1 + gamma)
-    return q.to(torch.int8).contiguous(), scale, torch.where(in_range, slack, math.inf).float()
+    return q.to(torch.int8), scale, torch.where(in_range, slack, math.inf).float()
 
 
 def upper_bound(x: Tensor, screen: Screen) -> Tensor:
