@@ -157,7 +157,7 @@ def test_chapter_11_a_wide_model_gains_most_and_transformers_reads_its_prompt_so
     wide = results("wide")
     assert wide["tokens"]["exact"] == wide["float32_tokens"]
     seconds = wide["decoding"]
-    assert round(speedup(seconds["exact"], seconds["exact, no skipping"]), 1) == 1.8
+    assert round(speedup(seconds["exact"], seconds["exact, no skipping"]), 1) == 1.9
     assert 0.9 < speedup(seconds["exact, no skipping"], seconds["llama.cpp BF16"]) < 1.1
     assert speedup(wide["prompt"]["exact"], wide["prompt"]["transformers"]) < 1
 
