@@ -77,7 +77,7 @@ class Load:
 
 
 def processor() -> str:
-    return str(torch.cpu.get_capabilities()["cpu_name"])
+    return torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
 
 
 def hardware(device: str = "cpu") -> dict[str, str | int]:
