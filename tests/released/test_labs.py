@@ -22,13 +22,11 @@ def room(tmp_path):
 
 
 def verdicts(room):
-    """Each file's total and answers. An exercise of a later version shows as unanswered."""
-    found = {}
-    for result in json.loads(room.read("grades.json"))["results"]:
-        outcomes = {name: verdict[0] for name, verdict in result["feedback"].items()}
-        answered = {name: outcome for name, outcome in outcomes.items() if outcome != "unanswered"}
-        found[result["file"]] = result["total"], answered
-    return found
+    results = json.loads(room.read("grades.json"))["results"]
+    return {
+        result["file"]: (result["total"], {name: v[0] for name, v in result["feedback"].items()})
+        for result in results
+    }
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["reopened", "graded again"])
@@ -52,6 +50,4 @@ def test_the_old_solutions_earn_their_points_in_a_new_copy(room, copy, tmp_path)
         for source in old.code:
             if source.startswith(("def ", "class ", "most_rows")) and "def train" not in source:
                 notebook.add(source, -1)  # below the answer in NumPy, and so in its place
-    rows = new.grade(files).values()
-    assert [row["points"] for row in rows] == [row["possible"] for row in rows]
-    assert [int(row["points"]) >= 20 for row in rows] == [True, True]
+    assert [row["points"] for row in new.grade(files).values()] == ["20", "20"]

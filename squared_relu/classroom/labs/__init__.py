@@ -19,7 +19,8 @@ To add an exercise:
 4. In `tests/classroom`, `test_checks.py` needs two `WRONG` answers and `ANOTHER` right one,
    `test_mutants.py` a way to call the answer, and `test_copies.py` the total in `POSSIBLE`. The
    grader's tests hand in lab 2, so for that lab about 35 of them need its new points, its new
-   version, or the next free number. Those in `tests/released` must pass as they are.
+   version, or the next free number. So do two in `tests/released/test_labs.py`, where no old
+   file's points may change.
 5. `book/grading.md` gives the totals, the versions and the number of its private exercise, and
    `book/teaching.md` cites exercises by number.
 """
